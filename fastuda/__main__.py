@@ -1,0 +1,3 @@
+from fastuda.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fastuda.errors import FastudaError
+
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `fastuda train`.")]
+Root = Annotated[Path | None, Option(help="Folder that a list's relative paths start from. Default: the list's own.")]
+ReplacePrefix = Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rewrite the start of a list's paths.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+Precision = Annotated[str, Option(help="fp32, or for speed bf16, fp16 or auto.")]
+Backbone = Annotated[str | None, Option(help="A timm model name. Default: resnet50.tv_in1k.")]
+Weights = Annotated[Path | None, Option(help="The backbone's weights from a file, for offline use.")]
+ImageSize = Annotated[int | None, Option(help="Side of the crop in pixels. Default: 224.")]
+Steps = Annotated[int | None, Option(help="Default: 10,000, or 1,500 with a frozen backbone.")]
+Freeze = Annotated[bool, Option("--freeze-backbone", help="Extract features once and train only the head.")]
+Unlabelled = Annotated[bool, Option("--unlabelled-target", help="The target's subfolders or labels are not classes.")]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, such as ncl.k=3.")]
+
+
+def settings(overrides: list[str] | None, **options: Any) -> dict[str, Any]:
+    """The options that were given, under `--set`'s values."""
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    for override in overrides or ():
+        key, equals, value = override.partition("=")
+        key = key.strip().replace("-", "_")
+        if not equals or key in ("out", "resume"):
+            raise FastudaError(f"--set takes a setting as KEY=VALUE, not {override!r}.")
+        given[key] = value.strip()
+    return given

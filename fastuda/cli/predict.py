@@ -1,0 +1,24 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import fastuda
+from fastuda.cli import options
+
+
+def predict(
+    run: options.RunFolder,
+    images: Annotated[Path, Argument(help="A folder, a list or one image.")],
+    out: Annotated[Path, Option(help="The CSV file to write.")] = Path("predictions.csv"),
+    top_k: Annotated[int, Option(help="Rows an image, likeliest class first.")] = 1,
+    root: options.Root = None,
+    replace_prefix: options.ReplacePrefix = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "fp32",
+) -> None:
+    """Classify images into a CSV file of path, label and confidence."""
+    rows = fastuda.load(run).write_predictions(
+        images, out, top_k, root=root, replace_prefix=replace_prefix or (), device=device, precision=precision
+    )
+    print(f"Wrote {rows:,} predictions to {out}.")

@@ -1,0 +1,56 @@
+"""Results as the commands print them."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.table import Column, Table
+
+from fastuda.console import stdout
+from fastuda.text import command
+
+if TYPE_CHECKING:
+    from fastuda.run import Run
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    columns = (
+        Column(heading, justify="left" if place < text_columns else "right", overflow="fold")
+        for place, heading in enumerate(headings)
+    )
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    stdout.print(table)
+
+
+def _accuracy(metrics: dict[str, Any]) -> str:
+    return (
+        f"accuracy {metrics['accuracy']:.1f}%, mean class accuracy {metrics['mean_class_accuracy']:.1f}%, "
+        f"on {metrics['labelled_images']:,} images"
+    )
+
+
+def show_run(run: "Run") -> None:
+    metrics = run.metrics
+    print(f"Trained {metrics['steps']:,} steps at {metrics['images_per_second']:,.0f} images/s into {run.folder}")
+    role = "Test" if run.config.test else "Target"
+    print(
+        "The target has no labels, so its accuracy is unknown."
+        if metrics["accuracy"] is None
+        else f"{role} {_accuracy(metrics)}"
+    )
+    scores = (f"{name} {value:.3f}" for name, value in metrics["scores"].items() if value is not None)
+    print(f"Label-free scores: {', '.join(scores)}")
+    if metrics["collapse"]:
+        print(f"The run collapsed: {metrics['collapse']}")
+    print(f"Next: {command('report', run.folder)}")
+    print(f"      {command('predict', run.folder, run.config.target, '--out', 'predictions.csv')}")
+
+
+def show_evaluation(metrics: dict[str, Any]) -> None:
+    show_table(["Class", "Accuracy"], ([name, f"{value:.1f}%"] for name, value in metrics["class_accuracy"].items()))
+    print(f"\nOverall {_accuracy(metrics)}")
+    between = metrics["inter_class_variance"]
+    print(f"Intra-class variance {metrics['intra_class_variance']:.4f}", end="")
+    print("" if between is None else f", inter-class variance {between:.4f}")

@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import fastuda
+from fastuda.cli import options
+
+
+def train(
+    out: Annotated[Path, Option(help="A new folder for the run.")],
+    source: Annotated[Path | None, Option(help="Labelled images: class folders, a list or a CSV file.")] = None,
+    target: Annotated[Path | None, Option(help="Images to adapt to. Any labels serve only the final score.")] = None,
+    method: Annotated[str | None, Option(help="Terms joined by +, such as mcc+leco; or source. Default: ncl.")] = None,
+    test: Annotated[Path | None, Option(help="Labelled images to report accuracy on, in place of the target.")] = None,
+    recipe: Annotated[str | None, Option(help="A benchmark's name, or a TOML file such as RUN/config.toml.")] = None,
+    backbone: options.Backbone = None,
+    weights: options.Weights = None,
+    image_size: options.ImageSize = None,
+    steps: options.Steps = None,
+    batch_size: Annotated[int | None, Option(help="Images in one view, over all processes. Default: 32.")] = None,
+    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
+    loader: Annotated[str | None, Option(help="auto, dali, torch or triton.")] = None,
+    knn: Annotated[str | None, Option(help="auto, faiss or torch.")] = None,
+    freeze_backbone: options.Freeze = False,
+    checkpoint_every: Annotated[int | None, Option(help="Steps between checkpoints. Default: 1,000.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in --out, or start it.")] = False,
+    root: options.Root = None,
+    replace_prefix: options.ReplacePrefix = None,
+    unlabelled_target: options.Unlabelled = False,
+    overrides: options.Overrides = None,
+) -> None:
+    """Train on the source and adapt to the target."""
+    given = options.settings(**locals())
+    from fastuda.cli.show import show_run
+    from fastuda.console import is_first_process
+
+    run = fastuda.train(**given)
+    if is_first_process():
+        show_run(run)

@@ -1,0 +1,1 @@
+"""Folders and lists become an index of samples; images are decoded once into a cache."""

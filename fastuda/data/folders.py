@@ -1,0 +1,51 @@
+"""Index a folder: class folders, or a flat or nested pile of images."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from fastuda.console import warn
+from fastuda.data.index import SUFFIXES, Index, check_image_count, make_index
+from fastuda.errors import some
+
+CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+
+
+def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Each visible file with the subfolders that lead to it. Links are followed, but not in circles."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
+            continue
+        if entry.is_dir():
+            yield from _walk(entry.path, (*parts, entry.name), above | {real})
+        else:
+            yield parts, entry.path
+
+
+def read_folder(folder: Path) -> Index:
+    """The first level of subfolders names the classes, below any lone wrapper such as `amazon/images`."""
+    paths: list[str] = []
+    places: list[tuple[str, ...]] = []
+    others: list[str] = []
+    for parts, path in _walk(str(folder), (), frozenset()):
+        if path.lower().endswith(SUFFIXES):
+            paths.append(path)
+            places.append(parts)
+            check_image_count(str(folder), len(paths))
+        else:
+            others.append(path)
+    if others and paths:
+        warn(f"Passed over {len(others)} file(s) with no image extension: {some(others, len(others))}.")
+
+    distinct = set(places)
+    level = 0
+    while all(len(parts) > level + 1 for parts in distinct) and len({parts[level] for parts in distinct}) == 1:
+        level += 1
+    index = make_index(str(folder), paths, [parts[level] if len(parts) > level else "" for parts in places])
+    return replace(index, surely_labelled=len(distinct) > 1 and all(len(parts) == level + 1 for parts in distinct))

@@ -1,0 +1,1 @@
+"""Metrics, label-free scores and the report."""

@@ -1,0 +1,59 @@
+"""A model's class probabilities for any number of image files, batch by batch."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastuda.backends import DTYPES, autocast, keep_freed_memory, pick_device, pick_loader, pick_precision
+from fastuda.console import progress
+from fastuda.data.images import stored_size
+from fastuda.errors import UnreadableImages
+from fastuda.models.file import Model
+from fastuda.models.preprocessing import normalized
+from fastuda.pipelines.choose import make_decoder
+from fastuda.pipelines.plan import center_plan
+from fastuda.pipelines.torch_loader import apply_plan
+from fastuda.threads import prefetch
+
+
+def classify(
+    model: Model, paths: Sequence[str], device_name: str, precision: str
+) -> Iterator[tuple[list[int], Tensor]]:
+    """Positions in `paths` with their probabilities. Raises UnreadableImages at the end, having given all the rest."""
+    device = torch.device(pick_device(device_name))
+    dtype = DTYPES[pick_precision(precision, device.type)]
+    gpu, size = device.type == "cuda", model.preprocessing.image_size
+    if not gpu:
+        keep_freed_memory()
+    network = model.network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    gain, offset = model.preprocessing.gain_and_offset(device)
+    decoder, _ = make_decoder(pick_loader("auto", device.type), device)
+    batch = 256 if gpu else 32
+    unreadable: dict[str, str] = {}
+
+    def load(start: int) -> tuple[list[int], Tensor | None]:
+        while rows := [row for row in range(start, min(start + batch, len(paths))) if paths[row] not in unreadable]:
+            try:
+                images = decoder([paths[row] for row in rows], stored_size(size))
+            except UnreadableImages as error:
+                unreadable.update(error.reasons)
+            else:
+                return rows, torch.from_numpy(apply_plan(list(images), center_plan(np.array(rows), size), size))
+        return [], None
+
+    batches = prefetch(load, range(0, len(paths), batch), 2 if gpu else 0)
+    with progress("Predicting", len(paths), "images") as advance, closing(batches):
+        for rows, views in batches:
+            if views is None:
+                continue
+            with torch.no_grad():
+                with autocast(device, dtype):
+                    features = network.backbone(normalized(views.to(device), gain, offset, dtype))
+                p = network.head(features).p.cpu()
+            advance(len(rows))
+            yield rows, p
+    if unreadable:
+        raise UnreadableImages(unreadable)

@@ -1,0 +1,49 @@
+"""Accuracy and LeCo's measure of smoothness, accumulated batch by batch."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastuda.data.index import UNLABELLED, Integers
+
+
+class Tally:
+    """`names` starts with the model's `classes`; an image of a later class can only be an error."""
+
+    def __init__(self, names: tuple[str, ...], classes: int) -> None:
+        self.names = names
+        self.pairs: Counter[tuple[int, int]] = Counter()
+        self.sums = torch.zeros(len(names), classes, dtype=torch.float64)
+        self.squares = torch.zeros(len(names), dtype=torch.float64)
+
+    def add(self, p: Tensor, labels: Integers) -> None:
+        for part, truth in zip(p.split(65_536), torch.from_numpy(labels).split(65_536), strict=True):
+            known = truth != UNLABELLED
+            part, truth = part.cpu().double()[known], truth[known]
+            self.pairs.update(zip(truth.tolist(), part.argmax(1).tolist(), strict=True))
+            self.sums.index_add_(0, truth, part)
+            self.squares.index_add_(0, truth, part.square().sum(1))
+
+    def confusion(self) -> Tensor:
+        """Rows of true class, predicted class and count."""
+        return torch.tensor([[*pair, count] for pair, count in sorted(self.pairs.items())])
+
+    def metrics(self) -> dict[str, Any]:
+        truth, _, amounts = self.confusion().T
+        counts = torch.bincount(truth, amounts.double(), len(self.names))
+        present = counts.nonzero().flatten().tolist()
+        by_class = {self.names[label]: 100 * self.pairs[label, label] / float(counts[label]) for label in present}
+        centres = self.sums[present] / counts[present, None]
+        spread = self.squares[present] / counts[present] - centres.square().sum(1)
+        # The mean squared distance between two different centres is twice their unbiased variance.
+        between = 2 * float(centres.var(0).sum()) if len(present) > 1 else None
+        return {
+            "accuracy": 100 * sum(self.pairs[label, label] for label in present) / int(counts.sum()),
+            "mean_class_accuracy": sum(by_class.values()) / len(by_class),
+            "class_accuracy": by_class,
+            "labelled_images": int(counts.sum()),
+            "intra_class_variance": float(spread.clamp_min(0).mean()),
+            "inter_class_variance": between,
+        }

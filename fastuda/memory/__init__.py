@@ -1,0 +1,1 @@
+"""Memory banks and exact nearest-neighbour search."""

@@ -1,0 +1,17 @@
+from pydantic import Field
+from torch import Tensor
+
+from fastuda.config import Positive
+from fastuda.losses import mcc
+from fastuda.methods.term import Outputs, Term, TermOptions
+
+
+class MCC(Term, name="mcc"):
+    """Minimum class confusion: target predictions should not mix pairs of classes."""
+
+    class Options(TermOptions):
+        temperature: Positive = 2.5
+        weighted: bool = Field(True, description="weight samples by their certainty")
+
+    def forward(self, outputs: Outputs) -> dict[str, Tensor]:
+        return {"confusion": mcc(outputs.weak.logits, self.options.temperature, weighted=self.options.weighted)}

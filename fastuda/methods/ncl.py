@@ -1,0 +1,74 @@
+import math
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fastuda.config import NonNegative, Positive
+from fastuda.losses import cross_correlation, instance_correlation
+from fastuda.losses.plain import entropy
+from fastuda.memory.bank import Bank
+from fastuda.memory.search import MAX_NEIGHBORS
+from fastuda.methods.term import Context, Outputs, Survey, Term, TermOptions
+from fastuda.models.network import EMBEDDING
+from fastuda.pipelines.plan import Views
+
+
+class NCL(Term, name="ncl"):
+    """Neighbourhood consistency: a strong view should agree with its weak view's neighbours."""
+
+    class Options(TermOptions):
+        weight: NonNegative = Field(0.1, description="the paper's lambda")
+        k: int = Field(5, ge=1, le=MAX_NEIGHBORS, description="neighbours, the sample included")
+        semantic: NonNegative = Field(1.0, description="weight of the semantic level; 0 drops it")
+        instance: NonNegative = Field(30.0, description="weight of the instance level; 0 drops it")
+        temperature: Positive = Field(0.1, description="of the instance level")
+        weighted: bool = Field(True, description="weight neighbours by their certainty")
+        view: Literal["strong", "weak"] = Field("strong", description="compared with the neighbours: strong or weak")
+
+        @model_validator(mode="after")
+        def _has_a_level(self) -> Self:
+            if not (self.semantic or self.instance):
+                raise ValueError("with both levels at 0, ncl does nothing")
+            return self
+
+    def __init__(self, options: Options, context: Context) -> None:
+        super().__init__(options, context)
+        self.views = Views.STRONG_TARGET if options.view == "strong" else Views.WEAK_TARGET
+        self.source_z = Bank(context.source_images if options.instance else 0, EMBEDDING)
+        self.target_z = Bank(context.target_images, EMBEDDING)
+        self.target_p = Bank(context.target_images, context.classes)
+
+    def begin(self, survey: Survey) -> None:
+        self.target_z.fill(survey.target().z)
+        self.target_p.fill(survey.target().p)
+        if self.options.instance:
+            self.source_z.fill(survey.source_z())
+
+    def forward(self, outputs: Outputs) -> dict[str, Tensor]:
+        options, context = self.options, self.context
+        weak_z = normalize(outputs.weak.z.detach(), dim=1)
+        self.target_z.write(outputs.target_index, weak_z)
+        self.target_p.write(outputs.target_index, outputs.weak.p)
+
+        nearest = context.search(weak_z, self.target_z.rows, min(options.k, context.target_images))
+        z, p = self.target_z.rows[nearest], self.target_p.rows[nearest]
+        if options.weighted:
+            weights = neighbor_weights(p)[..., None]
+            z, p = weights * z, weights * p
+
+        view = outputs.views[self.views - 1]
+        values = {}
+        if options.semantic:
+            values["semantic"] = options.semantic * cross_correlation(view.p, p.mean(1))
+        if options.instance:
+            self.source_z.write(outputs.source_index, normalize(outputs.source.z, dim=1))
+            off_diagonal = min(context.classes, context.batch_size) - 1
+            level = instance_correlation(view.z, z.mean(1), self.source_z.rows, options.temperature, off_diagonal)
+            values["instance"] = options.instance * level
+        return values
+
+
+def neighbor_weights(p: Tensor) -> Tensor:
+    return 1 - entropy(p) / math.log(p.shape[-1])

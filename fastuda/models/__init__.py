@@ -1,0 +1,1 @@
+"""The backbone, the bottleneck, the classifier and the discriminator."""

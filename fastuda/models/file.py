@@ -1,0 +1,44 @@
+"""`model.safetensors`: the weights, and all that is needed to use them."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from torch import nn
+
+from fastuda.data.classes import Classes
+from fastuda.errors import FastudaError
+from fastuda.models.backbone import make_backbone
+from fastuda.models.network import Network
+from fastuda.models.preprocessing import Preprocessing
+from fastuda.storage import read_tensors, write_tensors
+
+MODEL_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Network
+    backbone_name: str
+    preprocessing: Preprocessing
+    classes: Classes
+
+    def save(self, path: Path) -> None:
+        header = {"backbone": self.backbone_name, "preprocessing": asdict(self.preprocessing)}
+        header |= {"classes": list(self.classes.names), "class_numbers": self.classes.numbers}  # type: ignore[dict-item]
+        # Cloned, since safetensors refuses the tied weights that a user's backbone may have.
+        tensors = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
+        write_tensors(path, tensors, MODEL_VERSION, header)
+
+    @classmethod
+    def load(cls, path: Path, module: nn.Module | None = None) -> "Model":
+        tensors, header = read_tensors(path, MODEL_VERSION)
+        stored = header["preprocessing"]
+        preprocessing = Preprocessing(stored["image_size"], tuple(stored["mean"]), tuple(stored["std"]))
+        backbone, _ = make_backbone(header["backbone"], preprocessing.image_size, module=module)
+        network = Network(backbone, tensors["head.bottleneck.weight"].shape[1], len(header["classes"]))
+        try:
+            network.load_state_dict(tensors)
+        except RuntimeError as error:
+            raise FastudaError(f"The weights in {path} do not fit this backbone.") from error
+        classes = Classes(tuple(header["classes"]), header["class_numbers"])
+        return cls(network.eval(), header["backbone"], preprocessing, classes)

@@ -1,0 +1,48 @@
+"""Backbone -> Linear -> BatchNorm gives the embedding z; a weight-normalised classifier gives the logits."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import weight_norm
+
+EMBEDDING = 256
+
+
+class View(NamedTuple):
+    """The head's outputs for a batch of images."""
+
+    bottleneck: Tensor
+    z: Tensor
+    logits: Tensor
+
+    @property
+    def p(self) -> Tensor:
+        return self.logits.softmax(1)
+
+
+class Head(nn.Module):
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.bottleneck = nn.Linear(width, EMBEDDING)
+        self.norm = nn.BatchNorm1d(EMBEDDING)
+        classifier = nn.Linear(EMBEDDING, classes)
+        for layer in (self.bottleneck, classifier):
+            nn.init.xavier_normal_(layer.weight)
+            nn.init.zeros_(layer.bias)
+        self.classifier = weight_norm(classifier)
+
+    def forward(self, features: Tensor) -> View:
+        bottleneck = self.bottleneck(features.float())
+        z = self.norm(bottleneck)
+        return View(bottleneck, z, self.classifier(z))
+
+
+class Network(nn.Module):
+    def __init__(self, backbone: nn.Module, width: int, classes: int) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.head = Head(width, classes)
+
+    def forward(self, images: Tensor) -> View:
+        view: View = self.head(self.backbone(images))
+        return view

@@ -1,0 +1,26 @@
+"""What a backbone expects of its input."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    image_size: int
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+    def gain_and_offset(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """`pixel * gain + offset` normalises 8-bit channels."""
+        mean, std = torch.tensor(self.mean), torch.tensor(self.std)
+        return (1 / (255 * std)).to(device), (-mean / std).to(device)
+
+
+def normalized(pixels: Tensor, gain: Tensor, offset: Tensor, dtype: torch.dtype) -> Tensor:
+    """N x H x W x 3 bytes as the network's input, in channels_last."""
+    # Whole rows at a time: an inner axis of three is not vectorised.
+    width = pixels.shape[2]
+    rows = torch.addcmul(offset.repeat(width), pixels.flatten(2), gain.repeat(width))
+    return rows.to(dtype).view(pixels.shape).permute(0, 3, 1, 2)

@@ -1,0 +1,1 @@
+"""The augmentation plan, and the loaders that apply it."""

@@ -1,0 +1,55 @@
+"""What all loaders share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fastuda.models.preprocessing import Preprocessing, normalized
+from fastuda.pipelines.plan import Plan
+from fastuda.threads import prefetch
+
+Inputs = dict[str, Tensor]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass
+class Loader(ABC):
+    """Applies plans in two halves: `load` runs ahead on the host, and `render` runs inside the step."""
+
+    preprocessing: Preprocessing
+    device: torch.device
+
+    def __post_init__(self) -> None:
+        self.gain, self.offset = self.preprocessing.gain_and_offset(self.device)
+
+    @abstractmethod
+    def load(self, plan: Plan) -> Inputs:
+        """The tensors that `render` needs, on the host or already on the device."""
+
+    def render(self, inputs: Inputs, dtype: torch.dtype) -> Tensor:
+        """The network's input: normalised channels_last views."""
+        return normalized(inputs["views"], self.gain, self.offset, dtype)
+
+    @property
+    def threads(self) -> int:
+        """How many plans may be loaded at once."""
+        return 1
+
+    def ahead(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
+        """Load while the GPU computes. On the CPU, a background thread would only take cores from the network."""
+        return prefetch(work, items, self.threads if self.device.type == "cuda" else 0)
+
+    def stage(self, array: NDArray[Any]) -> Tensor:
+        """A host tensor that the device can fetch without blocking."""
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory() if self.device.type == "cuda" else tensor
+
+
+def to_device(inputs: Inputs, device: torch.device) -> Inputs:
+    return {name: tensor.to(device, non_blocking=True) for name, tensor in inputs.items()}

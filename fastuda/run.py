@@ -1,0 +1,113 @@
+"""A finished run: its metrics, and its model put to use."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from fastuda import layout
+from fastuda.config import Config, make_config, read_toml
+from fastuda.data.index import Index, make_index
+from fastuda.data.reader import PathLike, read_index
+from fastuda.errors import FastudaError, machine_errors
+from fastuda.evaluation.inference import classify
+from fastuda.evaluation.metrics import Tally
+from fastuda.evaluation.predictions import Prediction, rank, write_predictions
+from fastuda.models.file import Model
+from fastuda.storage import read_json
+
+Images = PathLike | Sequence[PathLike]
+
+
+class Run:
+    """A run folder. It can be moved, and needs neither a network nor the training data.
+
+    The methods that read images take `root` and `replace_prefix` for lists, `device`, and `precision` (default fp32).
+    """
+
+    def __init__(self, folder: Path, backbone: nn.Module | None = None) -> None:
+        self.folder = folder
+        self._backbone = backbone
+
+    @cached_property
+    def config(self) -> Config:
+        return make_config(read_toml(self.folder / layout.CONFIG))
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return read_json(self.folder / layout.METRICS, layout.METRICS_VERSION)
+
+    @cached_property
+    def model(self) -> Model:
+        return Model.load(self.folder / layout.MODEL, self._backbone)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.model.classes.names
+
+    def predict(self, images: Images, top_k: int = 1, **options: Any) -> list[Prediction]:
+        """The `top_k` likeliest classes of each image, in order. `images` is a folder, a list file, or image paths."""
+        return list(self.stream(images, top_k, **options))
+
+    def stream(
+        self,
+        images: Images,
+        top_k: int = 1,
+        *,
+        root: PathLike | None = None,
+        replace_prefix: Sequence[str] = (),
+        device: str = "auto",
+        precision: str = "fp32",
+    ) -> Iterator[Prediction]:
+        """Like `predict`, in bounded memory. Unreadable images are named in an error after all others are given."""
+        if top_k < 1:
+            raise FastudaError(f"--top-k must be at least 1, not {top_k}.")
+        with machine_errors():
+            paths = _index(images, root, replace_prefix).paths
+            for rows, p in classify(self.model, paths, device, precision):
+                yield from rank([paths[row] for row in rows], p, self.classes, top_k)
+
+    def write_predictions(self, images: Images, out: PathLike, top_k: int = 1, **options: Any) -> int:
+        """Write `path,label,confidence` rows to a CSV file, and return their number."""
+        with machine_errors():
+            return write_predictions(self.stream(images, top_k, **options), Path(out))
+
+    def evaluate(
+        self,
+        data: PathLike,
+        *,
+        root: PathLike | None = None,
+        replace_prefix: Sequence[str] = (),
+        device: str = "auto",
+        precision: str = "fp32",
+    ) -> dict[str, Any]:
+        """Accuracy, overall and a class, and the intra- and inter-class variance of the predictions."""
+        with machine_errors():
+            index = read_index(data, root, replace_prefix)
+            truth = self.model.classes.match(index)
+            if truth is None:
+                raise FastudaError(f"{index.origin} has no labels to evaluate against. `fastuda predict` needs none.")
+            tally = Tally(truth.names, len(self.classes))
+            for rows, p in classify(self.model, index.paths, device, precision):
+                tally.add(p, truth.labels[rows])
+        return tally.metrics()
+
+
+def _index(images: Images, root: PathLike | None, replace_prefix: Sequence[str]) -> Index:
+    if isinstance(images, str | os.PathLike):
+        return read_index(images, root, replace_prefix)
+    paths = [os.fspath(path) for path in images]
+    return make_index("the given paths", paths, [""] * len(paths))
+
+
+def load(run: PathLike, backbone: nn.Module | None = None) -> Run:
+    """Open a finished run. One trained on your own module needs a module of the same shape as `backbone`."""
+    folder = Path(run).expanduser().absolute()
+    if not (folder / layout.MODEL).is_file():
+        unfinished = (folder / layout.CONFIG).is_file()
+        advice = "It is unfinished: train it with --resume." if unfinished else "Give the --out of `fastuda train`."
+        raise FastudaError(f"{folder} holds no trained model. {advice}")
+    return Run(folder, backbone)

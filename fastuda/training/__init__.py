@@ -1,0 +1,1 @@
+"""The step, the loop and checkpoints: the only part that knows Accelerate."""

@@ -1,0 +1,79 @@
+"""A job's images, split into their roles and behind a loader."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastuda.backends import DTYPES, autocast
+from fastuda.data.cache import fingerprint
+from fastuda.data.index import Integers
+from fastuda.data.store import ImageStore
+from fastuda.pipelines.choose import make_loader, open_store
+from fastuda.pipelines.features import CENTER, FeatureLoader
+from fastuda.pipelines.loader import Loader, to_device
+from fastuda.pipelines.plan import Plan, Views
+from fastuda.training.job import Job
+
+SOURCE, TARGET, TEST = range(3)
+MAX_HELD_OUT = 2000
+NEVER_HELD_OUT = 4  # images of each class
+
+
+@dataclass(frozen=True)
+class Feed:
+    store: ImageStore
+    loader: Loader
+    labels: Integers  # of all source rows
+    source_rows: Integers  # those trained on
+    held_out_rows: Integers
+
+    @property
+    def target_rows(self) -> Integers:
+        return self.store.rows(TARGET)
+
+
+def split_source(labels: Integers, fraction: float) -> tuple[Integers, Integers]:
+    """Rows to train on, and rows held out for DEV: the same for every seed, and spread evenly over the classes."""
+    by_class = np.argsort(labels, kind="stable")
+    place_in_class = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    spare = by_class[place_in_class >= NEVER_HELD_OUT]
+    count = min(int(fraction * len(labels)), MAX_HELD_OUT, len(spare))
+    held_out = np.sort(spare[np.arange(count) * len(spare) // max(count, 1)])
+    return np.delete(np.arange(len(labels)), held_out), held_out
+
+
+def open_feed(job: Job, device: torch.device) -> Feed:
+    config, task = job.config, job.task
+    indexes = [task.source, task.target, *([task.test] if task.test else [])]
+    store = open_store(indexes, config.image_size, config.loader, device, config.cache)
+    loader = make_loader(config.loader, store, job.model.preprocessing, device)
+    labels = task.source.labels[store.domains[SOURCE].order]
+    return Feed(store, loader, labels, *split_source(labels, config.holdout))
+
+
+def extract_features(job: Job, feed: Feed, views: Views) -> FeatureLoader:
+    """The loader for a frozen backbone, with the views that the method needs."""
+    config, backbone, pixels = job.config, job.model.network.backbone.eval(), feed.loader
+
+    @torch.no_grad()
+    def embed(plan: Plan) -> Tensor:
+        # The centre view decides the reported accuracy, so it has the precision of `eval` and `predict`.
+        dtype = torch.float32 if plan.variants[-1] == CENTER else DTYPES[config.precision]
+        images = pixels.render(to_device(pixels.load(plan), pixels.device), dtype)[-len(plan.rows) :]
+        with autocast(pixels.device, dtype):
+            features: Tensor = backbone(images)
+        return features
+
+    weights = (tensor.cpu().double().numpy() for tensor in backbone.state_dict().values())
+    identity = fingerprint(
+        repr(backbone), job.model.preprocessing, config.precision, config.loader, config.device, *weights
+    )
+    width = job.model.network.head.bottleneck.in_features
+    loader = FeatureLoader(pixels.preprocessing, pixels.device, feed.store, config.augment, embed, identity, width)
+    loader.extract(SOURCE, weak=True)
+    loader.extract(TARGET, weak=views >= Views.WEAK_TARGET, strong=views >= Views.STRONG_TARGET)
+    if job.task.test:
+        loader.extract(TEST)
+    return loader

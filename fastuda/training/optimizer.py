@@ -1,0 +1,60 @@
+"""A fused optimizer whose learning rates and state are tensors from the start."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from fastuda.config import ADAMW_DEFAULTS, OptimizerConfig
+
+
+def resolve_optimizer(config: OptimizerConfig, backbone: nn.Module, frozen: bool) -> OptimizerConfig:
+    """`auto` is SGD, but AdamW for fine-tuning a backbone built on LayerNorm, such as a ViT."""
+    layer_norm = any(isinstance(module, nn.LayerNorm) for module in backbone.modules())
+    name = config.name if config.name != "auto" else "adamw" if layer_norm and not frozen else "sgd"
+    config = config.with_defaults(**ADAMW_DEFAULTS) if name == "adamw" else config
+    return config.model_copy(update={"name": name})
+
+
+def make_optimizer(
+    config: OptimizerConfig, backbone: Iterable[Tensor], head: Iterable[Tensor], device: torch.device
+) -> torch.optim.Optimizer:
+    rates = ((backbone, config.lr * config.backbone_lr_scale), (head, config.lr))
+    groups = [
+        {"params": [p for p in parameters if p.requires_grad], "lr": torch.zeros((), device=device), "peak_lr": rate}
+        for parameters, rate in rates
+    ]
+    optimizer: torch.optim.Optimizer
+    if config.name == "sgd":
+        optimizer = torch.optim.SGD(
+            groups, momentum=config.momentum, nesterov=True, weight_decay=config.weight_decay, fused=True
+        )
+    else:
+        optimizer = torch.optim.AdamW(
+            groups,
+            betas=(config.momentum, 0.999),
+            weight_decay=config.weight_decay,
+            fused=True,
+            capturable=device.type == "cuda",
+        )
+    # Made lazily, the state would be garbage after a skipped first step, and missing from early checkpoints.
+    moments = ("momentum_buffer",) if config.name == "sgd" else ("exp_avg", "exp_avg_sq")
+    for parameter in (parameter for group in optimizer.param_groups for parameter in group["params"]):
+        optimizer.state[parameter] = {name: torch.zeros_like(parameter) for name in moments}
+        if config.name == "adamw":
+            optimizer.state[parameter]["step"] = torch.zeros((), device=device)
+    return optimizer
+
+
+def set_learning_rates(optimizer: torch.optim.Optimizer, progress: Tensor) -> None:
+    decay = (1 + 10 * progress) ** -0.75
+    for group in optimizer.param_groups:
+        torch.mul(decay, group["peak_lr"], out=group["lr"])
+
+
+def optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    return {
+        f"{number}.{name}": tensor
+        for number, state in enumerate(optimizer.state.values())
+        for name, tensor in state.items()
+    }

@@ -1,0 +1,130 @@
+"""Assembles a job's step, and runs it phase by phase."""
+
+from collections.abc import Generator
+from contextlib import closing
+from functools import cache, partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fastuda.backends import DTYPES, autocast, keep_freed_memory
+from fastuda.console import progress
+from fastuda.data.index import Integers
+from fastuda.memory.search import make_search
+from fastuda.methods.registry import known_terms
+from fastuda.methods.term import Context, Embeddings, Survey, Term
+from fastuda.models.network import EMBEDDING
+from fastuda.pipelines.loader import Inputs, to_device
+from fastuda.pipelines.plan import Planner, center_plan
+from fastuda.training.feed import extract_features, open_feed
+from fastuda.training.job import Job
+from fastuda.training.replay import Replay
+from fastuda.training.step import Step, Values, views_needed
+
+
+class Phase(NamedTuple):
+    """A stretch of steps with the same active terms. `starting` are those that begin with it."""
+
+    steps: range
+    terms: tuple[Term, ...]
+    starting: tuple[Term, ...]
+
+
+class Trainer:
+    def __init__(self, job: Job, accelerator: Accelerator) -> None:
+        self.job, self.accelerator = job, accelerator
+        config, device, network = job.config, accelerator.device, job.model.network
+        if device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+            if accelerator.num_processes > 1 and config.sync_batchnorm and not config.freeze_backbone:
+                from timm.layers import convert_sync_batchnorm
+
+                network.backbone = convert_sync_batchnorm(network.backbone)
+        else:
+            keep_freed_memory()
+        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+        self.feed = feed = open_feed(job, device)
+        sizes = (len(job.task.classes.names), len(feed.source_rows), len(feed.target_rows), config.batch_size)
+        context = Context(*sizes, make_search(config.knn, device))
+        self.terms = [known_terms()[name](options, context) for name, options in job.options.items()]
+        self.loader = extract_features(job, feed, views_needed(self.terms)) if config.freeze_backbone else feed.loader
+        self.step = Step(config, accelerator, network, self.terms, self.loader)
+        shape = (config.batch_size, config.image_size, config.augment, config.seed)
+        share = (accelerator.process_index, accelerator.num_processes)
+        self.planner = Planner(feed.source_rows, feed.target_rows, *shape, *share)
+
+    def phases(self) -> list[Phase]:
+        steps = self.job.config.steps
+        starts = {term: min(round(term.options.start * steps), steps - 1) for term in self.terms}
+        return [
+            Phase(
+                range(first, stop),
+                tuple(term for term in self.terms if starts[term] <= first),
+                tuple(term for term in self.terms if starts[term] == first),
+            )
+            for first, stop in pairwise(sorted({0, steps, *starts.values()}))
+        ]
+
+    def load(self, phase: Phase, step: int) -> Inputs:
+        source, target, plan = self.planner.step(step, views_needed(phase.terms))
+        labels = self.feed.labels[self.feed.source_rows[source]]
+        return self.loader.load(plan) | {"batch": self.loader.stage(np.stack([labels, source, target]))}
+
+    def run(self, phase: Phase, steps: range) -> Generator[Values, None, None]:
+        """Take `steps` of a phase, yielding each one's values as tensors on the device."""
+        config, device = self.job.config, self.accelerator.device
+        step = partial(self.step, phase.terms)
+        replay = Replay(step, device) if config.cuda_graphs else None
+        generator = (
+            torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
+        )
+        self.step.trained.train()
+        with closing(self.loader.ahead(partial(self.load, phase), steps)) as batches:
+            for number, inputs in zip(steps, batches, strict=True):
+                # Dropout too is a function of the seed and the step, so a resumed run needs no generator state.
+                generator.manual_seed(hash((config.seed, number, self.accelerator.process_index)))
+                yield replay(inputs) if replay else step(to_device(inputs, device))
+
+    def survey(self) -> Survey:
+        precision = self.job.config.precision
+        return Survey(
+            cache(lambda: self.embed(self.feed.source_rows, precision, keep_p=False).z),
+            cache(lambda: self.embed(self.feed.target_rows, precision)),
+        )
+
+    @torch.no_grad()
+    def embed(self, rows: Integers, precision: str = "fp32", keep_p: bool = True) -> Embeddings:
+        """The centre views of `rows` in eval mode. The processes share the batches, and each row is computed once."""
+        accelerator, config, dtype = self.accelerator, self.job.config, DTYPES[precision]
+        device = accelerator.device
+        self.step.trained.eval()
+        broadcast(self.step.guard.statistics)  # they differ between processes unless BatchNorm is synchronised
+        size = 1024 if config.freeze_backbone else 256 if device.type == "cuda" else 32
+        starts = range(0, len(rows), size)[accelerator.process_index :: accelerator.num_processes]
+        z = torch.zeros(len(rows), EMBEDDING, device=device)
+        p = torch.zeros(len(rows), len(self.job.task.classes.names) if keep_p else 0, device=device)
+
+        def load(start: int) -> Inputs:
+            return self.loader.load(center_plan(rows[start : start + size], config.image_size))
+
+        with (
+            progress("Embedding", len(starts), "batches") as advance,
+            closing(self.loader.ahead(load, starts)) as batches,
+        ):
+            for start, inputs in zip(starts, batches, strict=True):
+                with autocast(device, dtype):
+                    features: Tensor = self.step.backbone(self.loader.render(to_device(inputs, device), dtype))
+                view = self.job.model.network.head(features)
+                z[start : start + size] = normalize(view.z, dim=1)
+                p[start : start + size] = view.p[:, : p.shape[1]]
+                advance(1)
+        if accelerator.num_processes > 1:
+            z, p = accelerator.reduce([z, p], "sum")
+        return Embeddings(z, p)
