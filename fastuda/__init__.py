@@ -8,14 +8,28 @@ from fastuda.errors import FastudaError
 if TYPE_CHECKING:
     from fastuda import losses
     from fastuda.api import train
+    from fastuda.checking import check
     from fastuda.demonstration import demo
+    from fastuda.diagnosis import doctor
+    from fastuda.reporting import report
     from fastuda.run import Prediction, Run, load
+    from fastuda.sweeps.sweep import sweep
 
 __version__ = "0.1.0"
-__all__ = ["FastudaError", "Prediction", "Run", "demo", "load", "losses", "train"]
+__all__ = ["FastudaError", "Prediction", "Run", "check", "demo", "doctor", "load", "losses", "report", "sweep", "train"]
 
 # Imported on first use, so that `fastuda --help` does not wait for torch.
-_HOMES = {"train": "api", "demo": "demonstration", "load": "run", "Run": "run", "Prediction": "run"}
+_HOMES = {
+    "train": "api",
+    "demo": "demonstration",
+    "load": "run",
+    "Run": "run",
+    "Prediction": "run",
+    "check": "checking",
+    "doctor": "diagnosis",
+    "report": "reporting",
+    "sweep": "sweeps.sweep",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -43,6 +43,7 @@ class Section(BaseModel):
 class OptimizerConfig(Section):
     name: Literal["auto", "sgd", "adamw"] = "auto"
     lr: Positive = 1e-2
+    lr_scale: Positive = 1.0
     backbone_lr_scale: NonNegative = 0.1
     weight_decay: NonNegative = 5e-4
     momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9

@@ -16,6 +16,7 @@ from fastuda.errors import FastudaError, machine_errors
 from fastuda.evaluation.inference import classify
 from fastuda.evaluation.metrics import Tally
 from fastuda.evaluation.predictions import Prediction, rank, write_predictions
+from fastuda.models.export import export_onnx
 from fastuda.models.file import Model
 from fastuda.storage import read_json
 
@@ -94,6 +95,13 @@ class Run:
             for rows, p in classify(self.model, index.paths, device, precision):
                 tally.add(p, truth.labels[rows])
         return tally.metrics()
+
+    def export(self, out: PathLike | None = None) -> Path:
+        """Write the model as ONNX, by default to `model.onnx` in the run's folder."""
+        file = Path(out) if out else self.folder / "model.onnx"
+        with machine_errors():
+            export_onnx(self.model, file)
+        return file
 
 
 def _index(images: Images, root: PathLike | None, replace_prefix: Sequence[str]) -> Index:

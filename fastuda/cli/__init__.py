@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fastuda.cli import demo, evaluate, predict, train
+from fastuda.cli import check, demo, doctor, evaluate, export, methods, predict, report, sweep, train
 from fastuda.errors import FastudaError, Interrupted, machine_errors
 
 app = typer.Typer(
@@ -15,9 +15,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("demo")(demo.demo)
+app.command("check")(check.check)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command("predict")(predict.predict)
+app.command("report")(report.report)
+app.command("export")(export.export)
+app.command("sweep")(sweep.sweep)
+app.command("methods")(methods.methods)
+app.command("doctor")(doctor.doctor)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,3 +32,9 @@ def settings(overrides: list[str] | None, **options: Any) -> dict[str, Any]:
             raise FastudaError(f"--set takes a setting as KEY=VALUE, not {override!r}.")
         given[key] = value.strip()
     return given
+
+
+def list_words(root: Path | None, replace_prefix: Sequence[str] | None) -> list[object]:
+    """The options that another command needs to read the same lists."""
+    swaps = [word for swap in replace_prefix or () for word in ("--replace-prefix", swap)]
+    return [*(("--root", root) if root else ()), *swaps]

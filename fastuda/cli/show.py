@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rich import box
 from rich.table import Column, Table
 
+from fastuda.cli.options import list_words
 from fastuda.console import stdout
 from fastuda.text import command
 
@@ -44,8 +45,9 @@ def show_run(run: "Run") -> None:
     print(f"Label-free scores: {', '.join(scores)}")
     if metrics["collapse"]:
         print(f"The run collapsed: {metrics['collapse']}")
+    lists = list_words(run.config.root, run.config.replace_prefix)
     print(f"Next: {command('report', run.folder)}")
-    print(f"      {command('predict', run.folder, run.config.target, '--out', 'predictions.csv')}")
+    print(f"      {command('predict', run.folder, run.config.target, *lists, '--out', 'predictions.csv')}")
 
 
 def show_evaluation(metrics: dict[str, Any]) -> None:

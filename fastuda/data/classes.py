@@ -61,9 +61,8 @@ class Classes:
             )
         extra = [name for name in data.classes if name not in places]
         if extra:
-            warn(
-                f"{data.origin} has classes that the source lacks, which count as errors: {some(extra, len(extra), 10)}."
-            )
+            listed = some(extra, len(extra), limit=10)
+            warn(f"{data.origin} has classes that the source lacks, which count as errors: {listed}.")
         places |= {name: len(self.names) + place for place, name in enumerate(extra)}
         table = np.array([*(places[name] for name in data.classes), UNLABELLED])
         return Truth(table[data.labels], (*self.names, *extra))

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from fastuda.backends import cores
 from fastuda.errors import UnreadableImages
@@ -27,7 +27,7 @@ def stored_size(image_size: int) -> int:
     return round(image_size * 8 / 7)
 
 
-def open_image(path: str) -> Image.Image:
+def open_image(path: str) -> ImageFile.ImageFile:
     image = Image.open(path, formats=FORMATS)
     if image.width * image.height > MAX_PIXELS:
         image.close()

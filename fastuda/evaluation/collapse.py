@@ -19,7 +19,7 @@ def find_collapse(before: Snapshot | None, after: Snapshot) -> str | None:
         )
     if before and after.source_accuracy < before.source_accuracy - LOST_POINTS:
         return (
-            f"source accuracy fell from {before.source_accuracy:.0f}% to {after.source_accuracy:.0f}% during adaptation. "
-            "Do not trust this model; try a lower term weight."
+            f"source accuracy fell from {before.source_accuracy:.0f}% to {after.source_accuracy:.0f}% "
+            "during adaptation. Do not trust this model; try a lower term weight."
         )
     return None

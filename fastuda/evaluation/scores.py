@@ -10,6 +10,7 @@ from fastuda.methods.term import Embeddings
 
 # Each score, and whether higher is better.
 SCORES = {"information": True, "nuclear_norm": True, "neighborhood_density": True, "dev": False}
+DEFAULT_SCORE = "information"
 SAMPLE = 4096
 
 

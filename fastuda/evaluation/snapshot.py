@@ -25,6 +25,7 @@ Example = dict[str, Any]
 
 @dataclass(frozen=True)
 class Snapshot:
+    classes: list[str]
     source_z: Tensor
     source_labels: Tensor
     source_accuracy: float
@@ -51,7 +52,9 @@ class Snapshot:
         return cls(**fields)
 
 
-def take_snapshot(source: Embeddings, source_labels: Tensor, target: Embeddings, paths: list[str], k: int) -> Snapshot:
+def take_snapshot(
+    classes: tuple[str, ...], source: Embeddings, source_labels: Tensor, target: Embeddings, paths: list[str], k: int
+) -> Snapshot:
     confidence, predictions = (tensor.cpu() for tensor in target.p.max(1))
 
     def example(row: int) -> Example:
@@ -60,6 +63,7 @@ def take_snapshot(source: Embeddings, source_labels: Tensor, target: Embeddings,
 
     nearest = torch_search(target.z[:SHOWN_QUERIES], target.z, min(k, SHOWN_NEIGHBORS, len(paths)))
     return Snapshot(
+        classes=list(classes),
         source_z=source.z.half().cpu(),
         source_labels=source_labels,
         source_accuracy=100 * float((source.p.argmax(1).cpu() == source_labels).float().mean()),

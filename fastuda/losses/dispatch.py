@@ -25,7 +25,7 @@ def _check(*matrices: Tensor, temperature: float = 1.0) -> None:
 
 
 def cross_correlation(a: Tensor, b: Tensor) -> Tensor:
-    """`||cols(a)' cols(b) - I||^2 / K` for B x K inputs. `cols` scales columns to unit length; a zero one stays zero."""
+    """`||cols(a)' cols(b) - I||^2 / K` for B x K inputs. `cols` scales each non-zero column to unit length."""
     _check(a, b)
     return ops.cross_correlation(a, b) if _fused(a, b) else plain.cross_correlation(a, b)
 

@@ -36,7 +36,7 @@ class FaissSearch:
     @torch.compiler.disable
     def __call__(self, queries: Tensor, bank: Tensor, k: int) -> Tensor:
         queries = queries.detach().contiguous()
-        found = torch.empty((len(queries), k), dtype=torch.int64, device=bank.device)
+        found = torch.zeros((len(queries), k), dtype=torch.int64, device=bank.device)
         outside_graphs(partial(self._search, queries, bank, found))
         return found.clamp_min(0)  # a NaN query gives -1
 

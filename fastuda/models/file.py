@@ -24,7 +24,7 @@ class Model:
 
     def save(self, path: Path) -> None:
         header = {"backbone": self.backbone_name, "preprocessing": asdict(self.preprocessing)}
-        header |= {"classes": list(self.classes.names), "class_numbers": self.classes.numbers}  # type: ignore[dict-item]
+        header |= {"classes": list(self.classes.names), "class_numbers": self.classes.numbers}
         # Cloned, since safetensors refuses the tied weights that a user's backbone may have.
         tensors = {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
         write_tensors(path, tensors, MODEL_VERSION, header)

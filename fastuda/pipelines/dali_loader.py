@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from fastuda.backends import cores
@@ -26,7 +25,7 @@ ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 def _transcoded(path: str) -> Pixels:
     buffer = io.BytesIO()
     with open_image(path) as image:
-        Image.Image.save(to_rgb(image), buffer, "BMP")
+        to_rgb(image).save(buffer, "BMP")
     return np.frombuffer(buffer.getvalue(), np.uint8)
 
 

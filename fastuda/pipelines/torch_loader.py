@@ -29,7 +29,7 @@ def _equalize(image: Image.Image) -> Image.Image:
     return image.point(table.clip(0, 255).astype(int).ravel().tolist())
 
 
-def _apply(image: Image.Image, op: int, amount: float, warp: list[float]) -> Image.Image:
+def apply_operation(image: Image.Image, op: int, amount: float, warp: list[float]) -> Image.Image:
     if op == Op.IDENTITY:
         return image
     if op == Op.AUTOCONTRAST:
@@ -60,7 +60,7 @@ def apply_plan(images: list[Pixels], plan: Plan, size: int) -> Pixels:
         if plan.ops[number].any():
             image = Image.fromarray(view)
             for op, amount, warp in zip(plan.ops[number], plan.amounts[number], plan.warps[number], strict=True):
-                image = _apply(image, int(op), float(amount), warp.tolist())
+                image = apply_operation(image, int(op), float(amount), warp.tolist())
             view[:] = np.asarray(image)
         left, top, right, bottom = plan.cutouts[number]
         view[top:bottom, left:right] = GREY

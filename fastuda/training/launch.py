@@ -1,5 +1,6 @@
 """The processes of a run, through Accelerate."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -23,7 +24,8 @@ def launched_processes() -> int:
 
 def make_accelerator(config: Config, out: os.PathLike[str] | None = None) -> Accelerator:
     # Accelerate keeps its first device and precision for the life of the process, and one process may train many runs.
-    AcceleratorState._reset_state(reset_partial_state=not dist.is_initialized())
+    joined = dist.is_initialized()
+    AcceleratorState._reset_state(reset_partial_state=not joined)
     accelerator = Accelerator(
         cpu=config.device == "cpu",
         mixed_precision="no" if config.precision == "fp32" else config.precision,
@@ -36,6 +38,8 @@ def make_accelerator(config: Config, out: os.PathLike[str] | None = None) -> Acc
             DistributedDataParallelKwargs(gradient_as_bucket_view=True),
         ],
     )
+    if dist.is_initialized() and not joined:
+        atexit.register(accelerator.state.destroy_process_group)
     started = max(launched_processes(), int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")))
     if accelerator.num_processes < started:
         raise FastudaError(

@@ -19,7 +19,8 @@ def resolve_optimizer(config: OptimizerConfig, backbone: nn.Module, frozen: bool
 def make_optimizer(
     config: OptimizerConfig, backbone: Iterable[Tensor], head: Iterable[Tensor], device: torch.device
 ) -> torch.optim.Optimizer:
-    rates = ((backbone, config.lr * config.backbone_lr_scale), (head, config.lr))
+    head_rate = config.lr * config.lr_scale
+    rates = ((backbone, head_rate * config.backbone_lr_scale), (head, head_rate))
     groups = [
         {"params": [p for p in parameters if p.requires_grad], "lr": torch.zeros((), device=device), "peak_lr": rate}
         for parameters, rate in rates

@@ -27,7 +27,7 @@ class Replay:
             with self._side_stream():
                 return self.step(to_device(inputs, self.device))
         if self.recording is None:
-            self.inputs = {name: torch.empty_like(tensor, device=self.device) for name, tensor in inputs.items()}
+            self.inputs = {name: tensor.to(self.device, copy=True) for name, tensor in inputs.items()}
             torch.cuda.synchronize(self.device)
             torch.cuda.empty_cache()  # the graphs have a memory pool of their own
             with self._side_stream():

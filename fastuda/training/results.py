@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from fastuda import layout
@@ -22,7 +21,8 @@ def _snapshot(trainer: Trainer, target: Embeddings) -> Snapshot:
     rows = feed.source_rows[:SOURCE_SAMPLE]  # rows are in hash order, so any stretch is a random sample
     source = trainer.embed(rows, trainer.job.config.precision)
     k = getattr(trainer.job.options.get("ncl"), "k", 5)
-    return take_snapshot(source, torch.from_numpy(feed.labels[rows]), target, feed.store.domains[TARGET].paths, k)
+    labels, paths = torch.from_numpy(feed.labels[rows]), feed.store.domains[TARGET].paths
+    return take_snapshot(trainer.job.task.classes.names, source, labels, target, paths, k)
 
 
 def record_before(trainer: Trainer, target: Embeddings, out: Path) -> None:
@@ -51,7 +51,7 @@ def record_after(trainer: Trainer, out: Path) -> dict[str, Any]:
         after = after.with_confusion(tally.confusion(), task.truth.names)
     after.save(out / layout.AFTER)
     before = Snapshot.load(out / layout.BEFORE) if (out / layout.BEFORE).exists() else None
-    held_out_labels = torch.from_numpy(np.asarray(feed.labels[feed.held_out_rows]))
+    held_out_labels = torch.from_numpy(feed.labels[feed.held_out_rows])
     return metrics | {
         "source_accuracy": after.source_accuracy,
         "scores": label_free_scores(target, after.source_z, held_out, held_out_labels),

@@ -61,14 +61,15 @@ class Step:
 
     def objective(self, terms: Sequence[Term], features: Tensor, batch: Tensor, progress: Tensor) -> Values:
         """`loss`, its weighted parts, and two figures to watch. `batch` holds the source labels and both indexes."""
-        pieces = (tensor.chunk(views_needed(terms)) for tensor in self.network.head(features))
+        pieces = [tensor.split(self.config.batch_size) for tensor in self.network.head(features)]
         views = tuple(View(*view) for view in zip(*pieces, strict=True))
         outputs = Outputs(views, batch[0], batch[1], batch[2], progress)
 
         logits, labels = outputs.source.logits, outputs.source_labels
         values = {"source": cross_entropy(logits, labels, label_smoothing=self.config.label_smoothing)}
         for term in terms:
-            values |= {f"{term.name}.{name}": term.options.weight * value for name, value in term(outputs).items()}
+            for name, value in term(outputs).items():
+                values[f"{term.name}.{name}"] = term.options.weight * value
         values["loss"] = torch.stack(list(values.values())).sum()
         values["source_accuracy"] = 100 * (logits.argmax(1) == labels).float().mean()
         if len(views) > 1:

@@ -66,9 +66,8 @@ def _backends(config: Config, processes: int) -> dict[str, object]:
 def _train(job: Job, accelerator: Accelerator, out: Path, checkpoints: Checkpoints, started: float) -> None:
     config, task = job.config, job.task
     backends = _backends(config, accelerator.num_processes)
-    say(
-        f"{config.method}: {len(task.source):,} source and {len(task.target):,} target images, {len(task.classes.names):,} classes"
-    )
+    sizes = f"{len(task.source):,} source and {len(task.target):,} target images, {len(task.classes.names):,} classes"
+    say(f"{config.method}: {sizes}")
     say("Back ends: " + ", ".join(f"{name}={str(value).lower()}" for name, value in backends.items()))
     trainer = Trainer(job, accelerator)
 

@@ -1,0 +1,148 @@
+"""The usual and the tuned PyTorch loop, and the floor.
+
+The two loops have fastuda's network, views and eager loss formulas, the Gram form of the instance loss included. They
+decode a target image once for both its views.
+"""
+
+import random
+import time
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, RandomSampler
+from torchvision import transforms
+
+from fastuda.backends import DTYPES, autocast, cores, keep_freed_memory
+from fastuda.data.images import stored_size
+from fastuda.data.index import Index
+from fastuda.kernels.operations import GREY, SLOTS, Op
+from fastuda.losses import dispatch
+from fastuda.memory.search import torch_search
+from fastuda.methods import Context, Embeddings, Outputs, Survey
+from fastuda.methods.registry import known_terms
+from fastuda.models.network import EMBEDDING, View
+from fastuda.models.preprocessing import Preprocessing
+from fastuda.pipelines.plan import operation_arguments
+from fastuda.pipelines.torch_loader import apply_operation
+from fastuda.training.job import Job
+from fastuda.training.replay import Replay
+
+
+def strong_operations(image: Image.Image) -> Image.Image:
+    for _ in range(SLOTS):
+        if random.random() < 0.5:
+            op, level, sign = random.randrange(len(Op)), random.randint(1, 9), random.choice((-1, 1))
+            amount, warp = operation_arguments(np.array(op), np.array(level), np.array(sign), image.width)
+            image = apply_operation(image, op, float(amount), warp.tolist())
+    left, top = random.randrange(image.width) - 8, random.randrange(image.height) - 8
+    image.paste((GREY,) * 3, (left, top, left + 16, top + 16))
+    return image
+
+
+class Files(Dataset[Any]):
+    def __init__(self, index: Index, preprocessing: Preprocessing, strong: bool) -> None:
+        self.index, size = index, preprocessing.image_size
+        self.resize = transforms.Resize((stored_size(size),) * 2)
+        crop = [transforms.RandomCrop(size), transforms.RandomHorizontalFlip()]
+        finish = [transforms.ToTensor(), transforms.Normalize(preprocessing.mean, preprocessing.std)]
+        self.views = [transforms.Compose(crop + extra + finish) for extra in ([], [strong_operations])[: 1 + strong]]
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, row: int) -> tuple[Any, ...]:
+        image = self.resize(Image.open(self.index.paths[row]).convert("RGB"))
+        return row, self.index.labels[row], *(view(image) for view in self.views)
+
+
+def endless(job: Job, workers: int, **options: Any) -> Any:
+    """Pairs of a source batch and a target batch, with no stall between epochs."""
+    loaders = []
+    for index, strong in ((job.task.source, False), (job.task.target, True)):
+        files = Files(index, job.model.preprocessing, strong)
+        sampler = RandomSampler(files, num_samples=10**9)
+        loaders.append(DataLoader(files, job.config.batch_size, sampler=sampler, num_workers=workers, **options))
+    return zip(*loaders, strict=True)
+
+
+def loader_seconds(job: Job, batches: int) -> float:
+    """The processor time that the usual loader takes for a step's views."""
+    started = time.process_time()
+    for source, target in islice(endless(job, workers=0), batches):
+        torch.cat([source[2], *target[2:]])
+    return (time.process_time() - started) / batches
+
+
+def random_survey(context: Context, device: torch.device) -> Survey:
+    """Banks to time steps with. Their values do not matter, and real ones take a pass over the data."""
+
+    def unit(rows: int) -> Tensor:
+        return nn.functional.normalize(torch.randn(rows, EMBEDDING, device=device), dim=1)
+
+    target = Embeddings(unit(context.target_images), torch.randn(context.target_images, context.classes).softmax(1))
+    return Survey(lambda: unit(context.source_images), lambda: target)
+
+
+def pytorch_loop(job: Job, device: torch.device, tuned: bool) -> Callable[[], object]:
+    config, network, gpu = job.config, job.model.network.to(device).train(), device.type == "cuda"
+    dispatch.HAS_TRITON = False
+    torch.backends.cudnn.benchmark = True
+    sizes = (len(job.task.classes.names), len(job.task.source), len(job.task.target), config.batch_size)
+    context = Context(*sizes, torch_search)
+    terms = [known_terms()[name](options, context).to(device) for name, options in job.options.items()]
+    for term in terms:
+        term.begin(random_survey(context, device))
+
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    dtype = DTYPES[config.precision] if tuned else torch.float32
+    network.to(memory_format=layout)
+    backbone = torch.compile(network.backbone) if tuned and config.compile else network.backbone
+    groups = [{"params": network.backbone.parameters(), "lr": 1e-3}, {"params": network.head.parameters()}]
+    optimizer = torch.optim.SGD(groups, 1e-2, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=tuned or None)
+    batches = endless(job, cores(), pin_memory=gpu, persistent_workers=True) if tuned else endless(job, 4)
+    progress = torch.tensor(0.5, device=device)
+
+    def step() -> None:
+        source, target = ([tensor.to(device, non_blocking=tuned) for tensor in batch] for batch in next(batches))
+        with autocast(device, dtype):
+            features = backbone(torch.cat([source[2], *target[2:]]).contiguous(memory_format=layout))
+        views = tuple(View(*parts) for parts in zip(*(each.chunk(3) for each in network.head(features)), strict=True))
+        outputs = Outputs(views, source[1], source[0], target[0], progress)
+        loss = nn.functional.cross_entropy(outputs.source.logits, source[1])
+        for term in terms:
+            loss = loss + term.options.weight * sum(term(outputs).values())
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if not tuned:
+            loss.item()
+
+    return step
+
+
+def floor(job: Job, device: torch.device) -> Callable[[], object]:
+    """The backbone and its optimizer alone, on a resident batch, with every trick that fastuda knows."""
+    config, dtype = job.config, DTYPES[job.config.precision]
+    keep_freed_memory()
+    torch.backends.cudnn.benchmark = True
+    backbone = job.model.network.backbone.to(device, memory_format=torch.channels_last).train()
+    forward = torch.compile(backbone, dynamic=False) if config.compile else backbone
+    images = torch.randn(3 * config.batch_size, 3, config.image_size, config.image_size, device=device)
+    images = images.to(dtype, memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(backbone.parameters(), 1e-4, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
+
+    def step(_: object) -> dict[str, Tensor]:
+        optimizer.zero_grad()
+        with autocast(device, dtype):
+            features = forward(images)
+        features.float().square().mean().backward()
+        optimizer.step()
+        return {}
+
+    run = Replay(step, device) if config.cuda_graphs else step
+    return lambda: run({})

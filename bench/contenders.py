@@ -1,0 +1,110 @@
+"""Each contender of the throughput benchmark runs in a process of its own, so that no setting leaks into another."""
+
+import multiprocessing
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import baselines
+import torch
+
+from fastuda.backends import DTYPES
+from fastuda.config import make_config
+from fastuda.pipelines.loader import to_device
+from fastuda.training.job import make_job
+from fastuda.training.launch import make_accelerator
+from fastuda.training.replay import EAGER_STEPS
+from fastuda.training.trainer import Trainer
+
+BASELINES = ("usual", "tuned", "floor")
+LOADER_BATCHES = 10
+
+
+class Contender:
+    """`name` is a baseline's, or any other for fastuda with these settings."""
+
+    def __init__(self, name: str, settings: dict[str, Any]) -> None:
+        started = time.perf_counter()
+        self.job = job = make_job(make_config(settings))
+        self.device, self.trainer = torch.device(job.config.device), None
+        self.step: Callable[[], object]
+        if name in BASELINES:
+            loop = (
+                baselines.floor if name == "floor" else lambda *shared: baselines.pytorch_loop(*shared, name == "tuned")
+            )
+            self.step = loop(job, self.device)
+        else:
+            self.trainer = trainer = Trainer(job, make_accelerator(job.config))
+            for term in trainer.terms:
+                term.begin(baselines.random_survey(term.context, self.device))
+            steps = trainer.run(trainer.phases()[-1], range(10**9))
+
+            def step() -> None:
+                values = next(steps)
+                self.taken += 1
+                if self.taken % job.config.log_every == 0:  # as the loop does
+                    torch.stack(list(values.values())).tolist()
+
+            self.step, self.taken = step, 0
+        self.setup_seconds = time.perf_counter() - started
+
+    def seconds_a_step(self, lead: int, steps: int) -> float:
+        """The `lead` untimed steps use up what the loader prefetched while this contender was idle."""
+        marks = []
+        for count in (lead, steps):
+            for _ in range(count):
+                self.step()
+            if self.device.type == "cuda":
+                torch.cuda.synchronize()
+            marks.append(time.perf_counter())
+        return (marks[1] - marks[0]) / steps
+
+    def start(self) -> dict[str, Any]:
+        """Take the steps that compile and capture."""
+        first = EAGER_STEPS + 1 if self.job.config.cuda_graphs else 2
+        backends = self.job.config.model_dump(include={"loader", "knn", "precision", "compile", "cuda_graphs"})
+        return {
+            "setup": self.setup_seconds,
+            "first_steps": first,
+            "first": first * self.seconds_a_step(0, first),
+            **backends,
+        }
+
+    def loader_seconds(self) -> float:
+        """Processor time for one step's views, with nothing else running."""
+        if self.trainer is None:
+            return baselines.loader_seconds(self.job, LOADER_BATCHES)
+        phase, started = self.trainer.phases()[-1], time.process_time()
+        for step in range(LOADER_BATCHES):
+            inputs = to_device(self.trainer.load(phase, step), self.device)
+            self.trainer.loader.render(inputs, DTYPES[self.job.config.precision])
+        return (time.process_time() - started) / LOADER_BATCHES
+
+
+def _serve(pipe: Connection, name: str, settings: dict[str, Any]) -> None:
+    multiprocessing.set_start_method("fork", force=True)  # what DataLoader's workers usually get
+    contender = Contender(name, settings)
+    for method, arguments in iter(pipe.recv, None):
+        pipe.send(getattr(contender, method)(*arguments))
+
+
+class Remote:
+    """A Contender in a child process."""
+
+    def __init__(self, name: str, settings: dict[str, Any]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs, name, settings))
+        self.process.start()
+        theirs.close()
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        self.pipe.send((method, arguments))
+        return self.pipe.recv()
+
+    def close(self) -> None:
+        if self.process.is_alive():
+            self.pipe.send(None)
+        self.process.join(30)
+        self.process.kill()

@@ -1,0 +1,18 @@
+"""From two folders to predictions, a report and an ONNX file: python own_folders.py SOURCE TARGET OUT"""
+
+import sys
+from typing import Any
+
+import fastuda
+
+
+def adapt(source: str, target: str, out: str, **settings: Any) -> None:
+    run = fastuda.train(source, target, out=out, method="ncl+mcc", freeze_backbone=True, **settings)
+    print("Collapse:", run.metrics["collapse"])
+    for path, label, confidence in run.predict(target)[:5]:
+        print(f"{path}: {label} ({confidence:.0%})")
+    print(fastuda.report(run), run.export())
+
+
+if __name__ == "__main__":
+    adapt(*sys.argv[1:])

@@ -1,0 +1,15 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import fastuda
+from fastuda.cli import options
+
+
+def export(
+    run: options.RunFolder,
+    out: Annotated[Path | None, Option(help="Default: RUN/model.onnx.")] = None,
+) -> None:
+    """Write the model as ONNX, with its preprocessing and class names."""
+    print(f"Wrote {fastuda.load(run).export(out)}")

@@ -1,0 +1,12 @@
+def methods() -> None:
+    """List the terms and their options."""
+    from fastuda.methods.registry import known_terms
+
+    print("Join terms with +, as in --method mcc+leco, and change an option with --set ncl.k=3.")
+    print("Every term also has `start`: the fraction of the steps before it begins (default: warmup).")
+    print("\nsource: No adaptation: the source's cross-entropy alone, which every method includes.")
+    for name, term in known_terms().items():
+        print(f"\n{name}: {(term.__doc__ or '').strip().partition(chr(10))[0]}")
+        for option, field in term.Options.model_fields.items():
+            if option != "start":
+                print(f"  {f'{name}.{option}={str(field.default).lower()}':<24}{field.description or ''}".rstrip())

@@ -1,0 +1,14 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import fastuda
+
+
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="One run, or several to compare.")],
+    out: Annotated[Path | None, Option(help="Default: RUN/report.html, or ./report.html for several runs.")] = None,
+) -> None:
+    """Write one self-contained HTML page about what happened."""
+    print(f"Wrote {fastuda.report(*runs, out=out)}")

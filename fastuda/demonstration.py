@@ -1,0 +1,36 @@
+"""`fastuda.demo`: a real adaptation, small enough for a laptop, with nothing to download."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from fastuda.api import train
+from fastuda.data.digits import write_handwritten, write_printed
+from fastuda.data.reader import PathLike
+from fastuda.errors import FastudaError
+from fastuda.methods.registry import SOURCE_ONLY, check_method
+from fastuda.models.backbone import SMALL
+
+SETTINGS: dict[str, Any] = {
+    "backbone": SMALL,
+    "image_size": 21,
+    "optimizer": {"backbone_lr_scale": 1.0},  # it starts from random weights
+    "augment": {"flip": False, "cutout": 5},
+}
+
+
+def demo(out: PathLike | None = None, seed: int = 0, method: str = "ncl", steps: int = 1500) -> dict[str, float]:
+    """The accuracy on handwritten digits of `source` and of `method`, both given labels for printed digits only."""
+    if not check_method(method):
+        raise FastudaError("The demo always runs `source`. Give a method to set beside it.")
+    if out and Path(out).exists() and any(Path(out).iterdir()):
+        raise FastudaError(f"{out} is not empty. Give a new folder as --out.")
+    with nullcontext(out) if out else TemporaryDirectory() as place:
+        folder = Path(place)
+        source, target = write_printed(folder / "printed"), write_handwritten(folder / "handwritten")
+        runs = {
+            name: train(source, target, out=folder / name, method=name, seed=seed, steps=steps, **SETTINGS)
+            for name in (SOURCE_ONLY, method)
+        }
+        return {name: run.metrics["accuracy"] for name, run in runs.items()}

@@ -1,0 +1,17 @@
+import torch
+from torch import Tensor
+
+from fastuda.config import NonNegative
+from fastuda.methods.term import Outputs, Term, TermOptions
+
+
+class AFN(Term, name="afn"):
+    """Adaptive feature norm: both domains' features should grow a little longer at each step."""
+
+    class Options(TermOptions):
+        weight: NonNegative = 0.05
+
+    def forward(self, outputs: Outputs) -> dict[str, Tensor]:
+        # Before BatchNorm, which would undo the growth.
+        lengths = torch.stack([outputs.source.bottleneck, outputs.weak.bottleneck]).norm(dim=2)
+        return {"norm": (lengths - (lengths.detach() + 1)).square().mean(1).sum()}

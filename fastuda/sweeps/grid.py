@@ -1,0 +1,81 @@
+"""The runs of a sweep."""
+
+from collections.abc import Mapping, Sequence
+from itertools import permutations, product
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from fastuda.api import layered_config
+from fastuda.config import flatten
+from fastuda.data.reader import PathLike
+from fastuda.errors import FastudaError, unknown
+from fastuda.methods.registry import check_method, idle_options, term_options
+from fastuda.recipes import Benchmark
+
+
+class Entry(NamedTuple):
+    """One run. `row` is its method with any varied settings, and `settings` are what `train` is given."""
+
+    row: str
+    task: str
+    seed: int
+    settings: dict[str, Any]
+
+    def folder(self, out: Path) -> Path:
+        row, task = (quote(name.replace(":", "-").replace(" ", ","), safe="+=,") for name in (self.row, self.task))
+        return out / task / row / f"seed{self.seed}"
+
+
+def benchmark_tasks(
+    benchmark: Benchmark, wanted: Sequence[str], data: Path, lists: Path | None
+) -> dict[str, dict[str, Any]]:
+    """Each task's data settings. List files are looked for in `lists`, then everything in `data`."""
+    known = benchmark.tasks or [":".join(pair) for pair in permutations(benchmark.domains, 2)]
+
+    def find(places: list[str]) -> Path:
+        candidates = [folder / place for folder in (lists, data) if folder for place in places]
+        for candidate in filter(Path.exists, candidates):
+            return candidate
+        raise FastudaError(f"Found none of {', '.join(places)} in {data}. Give the data set's folder as --data.")
+
+    tasks = {}
+    for task in wanted or known:
+        if task not in known:
+            raise unknown("task", task, known)
+        source, target = task.split(":")
+        places = {"source": benchmark.domains[source], "target": benchmark.domains[target]}
+        places |= {"test": benchmark.tests[target]} if target in benchmark.tests else {}
+        found = {role: find(each) for role, each in places.items()}
+        # VisDA's own lists lie inside each domain's folder and start from there.
+        tasks[task] = found | ({"root": data} if lists else {})
+    return tasks
+
+
+def make_entries(
+    methods: Sequence[str],
+    tasks: Mapping[str, Mapping[str, Any]],
+    seeds: Sequence[int],
+    vary: Mapping[str, Sequence[Any]],
+    recipe: PathLike | None,
+    settings: Mapping[str, Any],
+) -> list[Entry]:
+    """Every run, validated. A term's options go to the methods that have the term."""
+    shared = flatten(settings)
+    for key in {"method", "seed"}.intersection([*shared, *vary]):
+        raise FastudaError(f"In a sweep, give {key} with --{key}s.")
+    for key in idle_options([*shared, *vary], "+".join(methods)):
+        raise FastudaError(f"{key} would have no effect, as no method has that term.")
+    entries: dict[tuple[str, str, int], Entry] = {}
+    for written in methods:
+        method = "+".join(check_method(written)) or "source"
+        idle = idle_options([*shared, *vary], method)
+        keys = [key for key in vary if key not in idle]
+        for values, task, seed in product(product(*(vary[key] for key in keys)), tasks, seeds):
+            varied = dict(zip(keys, values, strict=True))
+            given = {**tasks[task], **{key: shared[key] for key in shared if key not in idle}, **varied}
+            given |= {"method": method, "seed": seed}
+            term_options(layered_config(recipe, given))
+            row = " ".join([method, *(f"{key}={value}" for key, value in varied.items())])
+            entries[row, task, seed] = Entry(row, task, seed, given)
+    return list(entries.values())

@@ -1,0 +1,149 @@
+"""Every loader against the same reference pixels: the torch loader's."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+
+from fastuda.config import AugmentConfig
+from fastuda.data.reader import read_index
+from fastuda.errors import UnreadableImages
+from fastuda.kernels.operations import GREY, Op
+from fastuda.models.preprocessing import Preprocessing
+from fastuda.pipelines.choose import make_loader, open_store
+from fastuda.pipelines.loader import to_device
+from fastuda.pipelines.plan import Planner, Views, center_plan, operation_arguments
+from tests.support import needs_dali, picture
+
+SIZE, BATCH, CPU = 28, 4, torch.device("cpu")
+RAW = Preprocessing(SIZE, (0, 0, 0), (1 / 255,) * 3)  # leaves the levels as they are
+# The largest difference allowed, in levels of 255. Every other operation must match exactly.
+ROUNDED = dict.fromkeys([Op.AUTOCONTRAST, Op.EQUALIZE, Op.BRIGHTNESS, Op.COLOR, Op.CONTRAST, Op.SHARPNESS], 1)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for number in range(3):
+        picture(number, (90 + 7 * number, 70)).save(folder / f"{number}.jpg", quality=92)
+    Image.new("RGB", (50, 50), (90, 0, 255)).save(folder / "flat.png")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def store(folder):
+    return open_store([read_index(folder)], SIZE, "torch", CPU, cache=True)
+
+
+@pytest.fixture(params=[pytest.param("dali", marks=needs_dali), "triton"])
+def name(request, device):
+    if request.param == "triton":
+        pytest.importorskip("triton")
+        if device.type == "cpu" and torch.cuda.is_available():
+            pytest.skip("the interpreter is off where there is a GPU")
+    return request.param
+
+
+def views(name, store, plan, device=CPU, preprocessing=RAW, dtype=torch.float32):
+    loader = make_loader(name, store, preprocessing, device)
+    return loader.render(to_device(loader.load(plan), device), dtype).cpu()
+
+
+def drawn(store, step=0, batch=BATCH, kinds=Views.STRONG_TARGET):
+    return Planner(store.rows(0), store.rows(0), batch, SIZE, AugmentConfig(cutout=6), 0).step(step, kinds).plan
+
+
+def with_operation(plan, op):
+    """`op` in alternate slots, at low and high levels and both signs."""
+    ops, levels, signs = (
+        op * np.array([[1, 0], [0, 1]] * 2),
+        np.array([[1], [9], [4], [7]]),
+        np.array([[1], [1], [-1], [-1]]),
+    )
+    amounts, warps = operation_arguments(ops, levels, signs, SIZE)
+    return plan._replace(ops=ops, amounts=amounts, warps=warps)
+
+
+@pytest.mark.parametrize("op", Op, ids=[op.name for op in Op])
+def test_each_operation(op, name, store, device):
+    plan = with_operation(drawn(store, int(op)), op)
+    expected = views("torch", store, plan)
+    assert torch.equal(expected, views("torch", store, with_operation(plan, Op.IDENTITY))) == (op == Op.IDENTITY)
+    difference = (views(name, store, plan, device) - expected).abs()
+    if name == "dali" and op == Op.SHARPNESS:
+        difference = difference[..., 1:-1, 1:-1]  # Pillow leaves the outermost pixels alone, and DALI smooths them
+    assert difference.max() <= ROUNDED.get(op, 0) + 1e-3
+
+
+def test_chained_operations(name, store, device):
+    plan = drawn(store, batch=24)
+    assert (plan.ops > 0).all(1).any()
+    difference = (views(name, store, plan, device) - views("torch", store, plan)).abs()
+    assert difference.mean() < 0.2
+
+
+@pytest.mark.parametrize("kinds", [Views.SOURCE, Views.STRONG_TARGET])
+def test_views_are_normalised_and_channels_last(name, store, device, kinds):
+    plan, usual = with_operation(drawn(store), Op.ROTATE), Preprocessing(SIZE)
+    plan = plan if kinds == Views.STRONG_TARGET else drawn(store, kinds=kinds)
+    result = views(name, store, plan, device, usual, torch.bfloat16)
+    assert result.dtype == torch.bfloat16
+    assert result.is_contiguous(memory_format=torch.channels_last)
+    mean, std = (torch.tensor(each)[:, None, None] for each in (usual.mean, usual.std))
+    torch.testing.assert_close(result.float(), (views("torch", store, plan) / 255 - mean) / std, atol=0.02, rtol=0)
+
+
+def test_streaming_from_the_files(name, store, folder, device):
+    streamed = open_store([read_index(folder)], SIZE, name, device, cache=False)
+    assert not streamed.cached
+    plan = with_operation(drawn(store), Op.SHEAR_Y)
+    difference = (views(name, streamed, plan, device) - views("torch", store, plan)).abs()
+    assert difference.mean() < (0.5 if device.type == "cpu" else 1.5)  # nvJPEG rounds differently from libjpeg
+
+
+def test_the_reference_crops_flips_and_cuts_out(store):
+    plan = with_operation(drawn(store), Op.IDENTITY)
+    result = views("torch", store, plan).permute(0, 2, 3, 1).round().numpy()
+    assert set(plan.crops[:, 2]) == {0, 1}
+    for number, (path, (left, top, flip)) in enumerate(
+        zip(store.paths(plan.per_view(plan.rows)), plan.crops.tolist(), strict=True)
+    ):
+        image = Image.open(path).resize((32, 32), Image.Resampling.BILINEAR).crop((left, top, left + SIZE, top + SIZE))
+        image = ImageOps.mirror(image) if flip else image
+        if number >= 2 * BATCH:
+            image.paste((GREY,) * 3, tuple(plan.cutouts[number - 2 * BATCH].tolist()))
+        assert np.array_equal(result[number], image)
+
+
+def test_equalize_is_pillows_on_a_large_image():
+    from fastuda.pipelines.torch_loader import _equalize
+
+    image = picture(0, (600, 600))
+    assert np.abs(np.asarray(_equalize(image), int) - np.asarray(ImageOps.equalize(image))).max() <= 1
+
+
+@pytest.mark.parametrize("loader", ["torch", pytest.param("dali", marks=needs_dali)])
+@pytest.mark.parametrize("fault", ["vanished", "cut short", "garbage"])
+def test_an_image_that_goes_bad_is_named(loader, fault, tmp_path):
+    for number in range(3):
+        picture(number, (200, 200)).save(tmp_path / f"{number}.jpg")
+    streamed = open_store([read_index(tmp_path)], SIZE, loader, CPU, cache=False)
+    bad = tmp_path / "1.jpg"
+    content = bad.read_bytes()
+    bad.unlink()
+    if fault != "vanished":
+        bad.write_bytes(content[: len(content) // 2] if fault == "cut short" else b"text")
+    with pytest.raises(UnreadableImages, match=r"1\.jpg"):
+        views(loader, streamed, center_plan(streamed.rows(0), SIZE))
+
+
+@needs_dali
+@pytest.mark.parametrize("encoded", [True, False])
+def test_dalis_gpu_graphs_serialise_and_stay_under_80_operators(encoded):
+    from fastuda.pipelines.dali_graph import decode_graph, views_graph
+
+    shared = {"side": 256, "device": "gpu", "batch_size": 32, "num_threads": 1, "device_id": None}
+    graphs = [views_graph(encoded=encoded, strong=strong, size=224, **shared) for strong in (False, True)]
+    assert all(graph.serialize() for graph in (*graphs, decode_graph(**shared)))
+    assert 50 < sum(len(graph._ops) for graph in graphs) < 80
+    assert {output.device for graph in graphs for output in graph._graph_outputs} == {"gpu"}

@@ -1,0 +1,20 @@
+import pytest
+
+from fastuda.config import make_config
+from fastuda.training.job import make_job
+from fastuda.training.launch import make_accelerator
+from fastuda.training.trainer import Trainer
+
+
+@pytest.fixture
+def make_trainer(toy):
+    """A toy trainer with its terms begun, and its one phase."""
+
+    def make(method, **settings):
+        job = make_job(make_config(toy | {"method": method, "warmup": 0} | settings))
+        trainer = Trainer(job, make_accelerator(job.config))
+        for term in trainer.terms:
+            term.begin(trainer.survey())
+        return trainer, trainer.phases()[-1]
+
+    return make

@@ -1,0 +1,213 @@
+"""The step reads nothing back, survives bad values, and gives the same result compiled or captured."""
+
+import contextlib
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from fastuda.kernels.graphs import _pause
+from fastuda.losses import dispatch
+from fastuda.methods import Term
+from fastuda.training.replay import Replay
+from tests.support import needs_faiss
+
+ALL = "ncl+mcc+leco+cdan+jan+bnm+infomax+afn+mdd+pl+fixmatch+atdoc"
+FAST = {"bnm.fast": True}
+
+
+def finish(trainer, phase, steps=6):
+    losses = [float(values["loss"]) for values in trainer.run(phase, range(steps))]
+    return losses, {name: tensor.cpu().clone() for name, tensor in trainer.step.state().items()}
+
+
+class Peeks(Term, name="peeks"):
+    def forward(self, outputs):
+        return {"value": outputs.weak.z.sum() * outputs.weak.z.sum().item()}
+
+
+class MetaOptimizer(TorchDispatchMode):
+    """The fused optimizers' kernels return nothing and have no meta form."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        return None if operator.__name__.startswith("_fused_") else operator(*args, **kwargs or {})
+
+
+@pytest.fixture
+def step_on_meta(make_trainer, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", "meta")
+    monkeypatch.setattr(sys.modules["torch.optim.sgd"], "_device_dtype_check_for_fused", lambda parameter: None)
+    monkeypatch.setattr("fastuda.training.trainer.Trainer.survey", lambda self: None)
+    monkeypatch.setattr("fastuda.methods.ncl.NCL.begin", Term.begin)
+    monkeypatch.setattr("fastuda.methods.atdoc.ATDOC.begin", Term.begin)
+
+    def step(method, **settings):
+        trainer, phase = make_trainer(method, **settings)
+        with MetaOptimizer():
+            return list(trainer.run(phase, range(2)))[-1]
+
+    return step
+
+
+@pytest.mark.parametrize("method", ["source", ALL, "dann+dan+entmin"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_a_whole_step_runs_on_the_meta_device(step_on_meta, method, optimizer):
+    values = step_on_meta(method, **{"optimizer.name": optimizer}, **FAST)
+    assert all(value.is_meta for value in values.values())
+    assert {name.partition(".")[0] for name in values} >= set(method.split("+"))
+
+
+def test_so_does_the_triton_path(step_on_meta, monkeypatch):
+    """The launches are stubbed, so this covers the host's side of the loader and the losses."""
+    augment = pytest.importorskip("fastuda.kernels.augment")
+    launches = []
+    monkeypatch.setattr(type(augment._crop), "run", lambda kernel, *args, **kwargs: launches.append(kernel))
+    monkeypatch.setattr(dispatch, "_fused", lambda *tensors: True)
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    assert step_on_meta("ncl+mcc+leco", loader="triton")["loss"].is_meta
+    assert len(launches) == 2 * 5
+
+
+def test_the_meta_device_does_catch_a_host_read(step_on_meta):
+    with pytest.raises(RuntimeError, match="meta"):
+        step_on_meta("peeks")
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_a_bad_batch_changes_nothing(make_trainer, optimizer):
+    trainer, phase = make_trainer(ALL, **{"optimizer.name": optimizer})
+    before = {name: tensor.clone() for name, tensor in trainer.step.state().items()}
+    gain = trainer.loader.gain
+    trainer.loader.gain = gain * torch.nan
+    _, after = finish(trainer, phase, 2)
+    changed = {name for name in before if not torch.equal(before[name], after[name]) and "num_batches" not in name}
+    assert changed == {"guard.streak", "guard.skipped", "step.count"}
+    trainer.loader.gain = gain
+    _, after = finish(trainer, phase, 1)
+    assert (after["guard.streak"], after["guard.skipped"]) == (0, 2)
+    assert not torch.equal(after["model.head.bottleneck.weight"], before["model.head.bottleneck.weight"])
+
+
+def test_the_schedule(make_trainer):
+    trainer, phase = make_trainer("source")
+    finish(trainer, phase, 7)
+    rates = [float(group["lr"]) for group in trainer.step.optimizer.param_groups]
+    assert rates == pytest.approx([1e-3 * 6**-0.75, 1e-2 * 6**-0.75])
+
+
+def test_phases_follow_the_terms_starts(make_trainer):
+    trainer, _ = make_trainer("mcc+leco", steps=100, warmup=0.1, **{"leco.start": 0.3})
+    found = [(phase.steps, [term.name for term in phase.terms]) for phase in trainer.phases()]
+    assert found == [(range(10), []), (range(10, 30), ["mcc"]), (range(30, 100), ["mcc", "leco"])]
+
+
+def test_triton_trains_as_torch_does(make_trainer, kernel_device, monkeypatch):
+    settings = {"device": kernel_device.type, "knn": "torch", "cuda_graphs": False, "augment.cutout": 0}
+    results = []
+    for fused in (False, True):
+        monkeypatch.setattr(dispatch, "_fused", lambda *tensors, fused=fused: fused)
+        results.append(finish(*make_trainer("ncl+mcc+leco", loader="triton" if fused else "torch", **settings), 3)[0])
+    assert results[1] == pytest.approx(results[0], rel=0.01)
+
+
+@pytest.mark.parametrize("knn", ["torch", pytest.param("faiss", marks=needs_faiss)])
+def test_compiles_once_a_phase_and_changes_nothing(make_trainer, monkeypatch, knn):
+    expected, _ = finish(*make_trainer("ncl+mcc+leco", knn=knn))
+    graphs, real = [], torch.compile
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", lambda function, **options: real(function, backend=backend, **options))
+    trainer, phase = make_trainer("ncl+mcc+leco", knn=knn, compile=True)
+    first = [float(next(trainer.run(phase, range(1)))["loss"])]
+    compiled = len(graphs)
+    assert first + [float(values["loss"]) for values in trainer.run(phase, range(1, 6))] == pytest.approx(
+        expected, rel=1e-4
+    )
+    assert len(graphs) == compiled
+    assert compiled == 2 or knn == "faiss"  # the backbone, and the head with the terms
+
+
+class PretendGraph(TorchDispatchMode):
+    """A CUDA graph's contract on the CPU: a capture has no effect, and a replay repeats the operators on the very same
+    tensors, without running any Python of the step's."""
+
+    def capture_begin(self, **options):
+        self.calls, self.undo = [], []
+        self.__enter__()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        assert operator is not torch.ops.aten._local_scalar_dense.default, "a host read during capture"
+        if operator.namespace == "profiler":
+            return operator(*args, **kwargs or {})
+        # The schema does not say that BatchNorm writes to its running statistics.
+        hidden = ("running_mean", "running_var")
+        for spec, value in [*zip(operator._schema.arguments, args, strict=False), (None, (kwargs or {}).get("out"))]:
+            if spec is None or spec.name in hidden or (spec.alias_info and spec.alias_info.is_write):
+                self.undo += [(each.data, each.clone()) for each in tree_leaves(value) if torch.is_tensor(each)]
+        result = operator(*args, **kwargs or {})
+        self.calls.append((operator, args, kwargs or {}, result))
+        return result
+
+    def capture_end(self):
+        self.__exit__(None, None, None)
+        for tensor, value in reversed(self.undo):
+            tensor.data.copy_(value)
+
+    @torch.no_grad()
+    def replay(self):
+        for operator, args, kwargs, result in self.calls:
+            if not operator.is_view and torch.Tag.inplace_view not in operator.tags:
+                for old, new in zip(tree_leaves(result), tree_leaves(operator(*args, **kwargs)), strict=True):
+                    if torch.is_tensor(old) and old.data_ptr() != new.data_ptr():
+                        old.data.copy_(new.view_as(old))
+
+
+@pytest.mark.parametrize(("knn", "pieces"), [("torch", 1), pytest.param("faiss", 3, marks=needs_faiss)])
+def test_replay_equals_eager_steps(make_trainer, monkeypatch, knn, pieces):
+    method = "ncl+mcc+leco+dann"
+    expected_losses, expected = finish(*make_trainer(method, knn=knn), 8)
+    stream = SimpleNamespace(wait_stream=lambda other: None)
+    for name, stand_in in {
+        "CUDAGraph": PretendGraph,
+        "stream": contextlib.nullcontext,
+        **dict.fromkeys(["Stream", "current_stream", "synchronize", "graph_pool_handle"], lambda *args: stream),
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    trainer, phase = make_trainer(method, knn=knn)
+    trainer.step.trained.train()
+    replay = Replay(lambda inputs: trainer.step(phase.terms, inputs), torch.device("cpu"))
+    assert [float(replay(trainer.load(phase, step))["loss"]) for step in range(8)] == pytest.approx(expected_losses)
+    torch.testing.assert_close(trainer.step.state(), expected)
+    assert len(replay.recording.pieces) == pieces
+    assert _pause.get() is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("knn", ["torch", pytest.param("faiss", marks=needs_faiss)])
+@pytest.mark.parametrize(("precision", "compiled"), [("fp32", False), ("bf16", True), ("fp16", False)])
+def test_cuda_graphs_equal_eager_steps(make_trainer, knn, precision, compiled):
+    torch.compiler.reset()
+    settings = {"device": "cuda", "knn": knn, "precision": precision}
+    expected, _ = finish(*make_trainer("ncl+mcc+leco+dann", cuda_graphs=False, compile=False, **settings), 8)
+    losses, state = finish(*make_trainer("ncl+mcc+leco+dann", cuda_graphs=True, compile=compiled, **settings), 8)
+    assert losses == pytest.approx(expected, rel=0.1)
+    assert state["step.count"] == 8
+
+
+@pytest.mark.gpu
+def test_no_step_makes_the_host_wait(make_trainer):
+    trainer, phase = make_trainer(ALL, device="cuda", loader="triton", knn="torch", cuda_graphs=False, **FAST)
+    finish(trainer, phase, 2)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        values = list(trainer.run(phase, range(2, 4)))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert values[-1]["loss"].isfinite()

@@ -1,0 +1,145 @@
+"""Whole runs through the Python API."""
+
+import json
+import random
+import shutil
+import tomllib
+
+import pytest
+import torch
+from torch import nn
+
+import fastuda
+from fastuda import FastudaError
+from fastuda.training.feed import split_source
+from tests.support import COLORS, make_domain, needs_dali, needs_faiss
+
+
+def weights(run):
+    return (run.folder / "model.safetensors").read_bytes()
+
+
+def test_a_run_learns_and_records_what_it_did(trained, domains):
+    metrics = json.loads((trained.folder / "metrics.json").read_text())
+    assert metrics["accuracy"] > 90
+    assert metrics["images_per_second"] > 0
+    assert metrics["backends"].items() >= {("loader", "torch"), ("knn", "torch"), ("losses", "torch")}
+    assert all(isinstance(score, float) for score in metrics["scores"].values())
+    assert "auto" not in (trained.folder / "config.toml").read_text()
+    assert trained.evaluate(domains[1], device="cpu")["class_accuracy"] == metrics["class_accuracy"]
+    log = [json.loads(line) for line in (trained.folder / "log.jsonl").read_text().splitlines()]
+    assert [row["step"] for row in log if "ncl.instance" in row] == list(range(14, 41, 2))
+
+
+def test_feeding_the_config_back_repeats_the_run(trained, tmp_path):
+    again = fastuda.train(recipe=trained.folder / "config.toml", out=tmp_path / "again")
+    assert weights(again) == weights(trained)
+    assert weights(fastuda.train(recipe=trained.folder / "config.toml", seed=1, out=tmp_path / "b")) != weights(trained)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_target_labels_do_not_change_the_weights(toy, tmp_path, frozen):
+    files = sorted(toy["target"].glob("*/*"))
+    names = [file.parent.name for file in files]
+    random.Random(0).shuffle(names)
+    (tmp_path / "shuffled.txt").write_text("".join(f"{file} {name}\n" for file, name in zip(files, names, strict=True)))
+    for number, (file, name) in enumerate(zip(files, names, strict=True)):
+        for folder in (tmp_path / "folders" / name, tmp_path / "flat"):
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, folder / f"{number * 7 % 27}.png")
+    targets = [toy["target"], tmp_path / "shuffled.txt", tmp_path / "folders", tmp_path / "flat"]
+    settings = toy | {"method": "ncl+mcc+leco", "freeze_backbone": frozen, "steps": 30}
+    runs = [fastuda.train(**settings | {"target": each}, out=tmp_path / f"run{n}") for n, each in enumerate(targets)]
+    assert len({weights(run) for run in runs}) == 1
+    true, listed, moved, unlabelled = (run.metrics["accuracy"] for run in runs)
+    assert true > listed == moved
+    assert unlabelled is None
+
+
+@needs_dali
+@needs_faiss
+@pytest.mark.parametrize("cache", [True, False])
+def test_through_dali_and_faiss(toy, tmp_path, device, cache):
+    settings = {"loader": "dali", "knn": "faiss", "cache": cache, "steps": 30, "device": device.type}
+    metrics = fastuda.train(**toy | settings, out=tmp_path).metrics
+    assert (metrics["backends"]["loader"], metrics["backends"]["knn"]) == ("dali", "faiss")
+    assert metrics["accuracy"] > 80
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "settings", [{}, {"loader": "torch"}, {"freeze_backbone": True}, {"method": "bnm+leco"}], ids=str
+)
+def test_on_the_gpu(toy, tmp_path, settings):
+    run = fastuda.train(**toy | {"device": "cuda", "precision": "auto", "steps": 80} | settings, out=tmp_path)
+    assert run.metrics["backends"]["losses"] == "triton"
+    assert run.metrics["accuracy"] > 80
+    assert run.evaluate(toy["target"])["accuracy"] > 80
+
+
+def test_a_frozen_backbone_is_run_once_and_left_alone(toy, tmp_path):
+    torch.manual_seed(0)
+    backbone, calls = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.AdaptiveAvgPool2d(1), nn.Flatten()), []
+    before = {name: tensor.clone() for name, tensor in backbone.state_dict().items()}
+    backbone.register_forward_hook(lambda module, inputs, output: calls.append(len(output)))
+    settings = toy | {"backbone": backbone, "freeze_backbone": True, "steps": 60}
+    run = fastuda.train(**settings, out=tmp_path / "first")
+    assert sum(calls) == 2 + 48 * 4 + 27 * 7  # a probe of its width, then the centre, weak and strong views
+    calls.clear()
+    fastuda.train(**settings, method="mcc+leco", out=tmp_path / "second")
+    assert calls == [2]
+    torch.testing.assert_close(backbone.state_dict(), before, rtol=0, atol=0)
+    assert run.evaluate(toy["target"], device="cpu")["accuracy"] == run.metrics["accuracy"] > 60
+    assert tomllib.loads((run.folder / "config.toml").read_text())["label_smoothing"] == 0.1
+
+
+def test_your_own_backbone(toy, tmp_path):
+    def make():
+        return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 16), nn.Dropout(0.1))
+
+    run = fastuda.train(**toy | {"backbone": make()}, out=tmp_path)
+    assert fastuda.load(tmp_path, make()).predict(toy["target"]) == run.predict(toy["target"])
+    with pytest.raises(FastudaError, match="your own backbone"):
+        fastuda.load(tmp_path).predict(toy["target"])
+    with pytest.raises(FastudaError, match="N x D features"):
+        fastuda.train(**toy | {"backbone": nn.Conv2d(3, 4, 1)}, out=tmp_path / "bad")
+
+
+def test_fine_tuning_a_vit_in_bf16(toy, tmp_path):
+    settings = {"backbone": "test_vit", "pretrained": False, "image_size": 32, "precision": "bf16", "steps": 30}
+    run = fastuda.train(**toy | settings, out=tmp_path)
+    assert run.config.optimizer.name == "adamw"
+    assert fastuda.load(tmp_path).evaluate(toy["source"])["accuracy"] > 80
+
+
+@pytest.mark.parametrize("images", [1, 3])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_tiny_and_lopsided_data(toy, tmp_path, images, frozen):
+    source = make_domain(tmp_path / "s", 1, seed=0, colors={name: COLORS[name] for name in ("red", "blue")})
+    target = make_domain(tmp_path / "t", images, seed=1, colors={"red": COLORS["red"]})
+    settings = {"source": source, "target": target, "batch_size": 32, "freeze_backbone": frozen}
+    run = fastuda.train(**toy | settings, method="ncl+mcc+leco", out=tmp_path / "run")
+    assert run.metrics["skipped_steps"] == 0
+    assert list(run.metrics["class_accuracy"]) == ["red"]
+    assert fastuda.report(run).exists()
+
+
+def test_accuracy_is_on_the_test_data_and_unknown_classes_are_errors(toy, tmp_path):
+    test = make_domain(tmp_path / "test", 2, seed=5, colors={"red": COLORS["red"], "pink": COLORS["red"]})
+    metrics = fastuda.train(**toy | {"steps": 30}, test=test, out=tmp_path / "run").metrics
+    assert metrics["class_accuracy"] == {"red": 100, "pink": 0}
+    assert metrics["accuracy"] == metrics["mean_class_accuracy"] == 50
+
+
+def test_the_holdout_spares_small_classes():
+    labels = torch.tensor([0] * 100 + [1] * 4 + [2] * 96).numpy()
+    kept, held_out = split_source(labels, 0.1)
+    assert sorted([*kept, *held_out]) == list(range(200))
+    assert torch.bincount(torch.tensor(labels[held_out])).tolist() == [11, 0, 9]
+
+
+def test_tensorboard_gets_the_log(toy, tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    fastuda.train(**toy, trackers="tensorboard", out=tmp_path)
+    steps = [event.step for event in events.EventAccumulator(str(tmp_path / "fastuda")).Reload().Scalars("loss")]
+    assert steps == [2, 4, 6, 8, 10, 12]
