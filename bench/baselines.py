@@ -25,7 +25,7 @@ from fastuda.losses import dispatch
 from fastuda.memory.search import torch_search
 from fastuda.methods import Context, Embeddings, Outputs, Survey
 from fastuda.methods.registry import known_terms
-from fastuda.models.network import EMBEDDING, View
+from fastuda.models.network import EMBEDDING
 from fastuda.models.preprocessing import Preprocessing
 from fastuda.pipelines.plan import operation_arguments
 from fastuda.pipelines.torch_loader import apply_operation
@@ -111,7 +111,7 @@ def pytorch_loop(job: Job, device: torch.device, tuned: bool) -> Callable[[], ob
         source, target = ([tensor.to(device, non_blocking=tuned) for tensor in batch] for batch in next(batches))
         with autocast(device, dtype):
             features = backbone(torch.cat([source[2], *target[2:]]).contiguous(memory_format=layout))
-        views = tuple(View(*parts) for parts in zip(*(each.chunk(3) for each in network.head(features)), strict=True))
+        views = network.head(features).split(config.batch_size)
         outputs = Outputs(views, source[1], source[0], target[0], progress)
         loss = nn.functional.cross_entropy(outputs.source.logits, source[1])
         for term in terms:

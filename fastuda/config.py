@@ -77,6 +77,7 @@ class Config(Section):
     batch_size: Annotated[int, Field(ge=2, le=16_384)] = 32
     warmup: Fraction = 0.3
     label_smoothing: Fraction = 0.0
+    rebalance: bool = False
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
@@ -111,7 +112,7 @@ class Config(Section):
         return tomli_w.dumps({"format_version": CONFIG_VERSION, **self.settings()})
 
 
-FROZEN_DEFAULTS = {"steps": 1500, "warmup": 0.2, "label_smoothing": 0.1}
+FROZEN_DEFAULTS = {"steps": 1500, "warmup": 0.2, "label_smoothing": 0.1, "rebalance": True}
 ADAMW_DEFAULTS = {"lr": 1e-3, "backbone_lr_scale": 0.01, "weight_decay": 0.05}
 
 SectionT = TypeVar("SectionT", bound=Section)

@@ -20,7 +20,7 @@ SETTINGS: dict[str, Any] = {
 }
 
 
-def demo(out: PathLike | None = None, seed: int = 0, method: str = "ncl", steps: int = 1500) -> dict[str, float]:
+def demo(out: PathLike | None = None, seed: int = 0, method: str = "ncl+mcc", steps: int = 2000) -> dict[str, float]:
     """The accuracy on handwritten digits of `source` and of `method`, both given labels for printed digits only."""
     if not check_method(method):
         raise FastudaError("The demo always runs `source`. Give a method to set beside it.")

@@ -10,8 +10,8 @@ from fastuda.cli import options
 def demo(
     out: Annotated[Path | None, Option(help="Keep the images and runs in this new folder.")] = None,
     seed: int = 0,
-    method: Annotated[str | None, Option(help="The method to set beside source-only.")] = None,
-    steps: Annotated[int | None, Option(help="Steps of each run.")] = None,
+    method: Annotated[str | None, Option(help="The method to set beside source-only. Default: ncl+mcc.")] = None,
+    steps: Annotated[int | None, Option(help="Steps of each run. Default: 2,000.")] = None,
 ) -> None:
     """Adapt from printed to handwritten digits, with no download."""
     from fastuda.cli.show import show_table

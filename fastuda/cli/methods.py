@@ -9,4 +9,6 @@ def methods() -> None:
         print(f"\n{name}: {(term.__doc__ or '').strip().partition(chr(10))[0]}")
         for option, field in term.Options.model_fields.items():
             if option != "start":
-                print(f"  {f'{name}.{option}={str(field.default).lower()}':<24}{field.description or ''}".rstrip())
+                setting = f"{name}.{option}={str(field.default).lower()}"
+                frozen = f"({term.frozen_defaults[option]} if frozen)" if option in term.frozen_defaults else None
+                print(f"  {setting:<24}{' '.join(filter(None, [field.description, frozen]))}".rstrip())

@@ -14,7 +14,7 @@ FONTS = (
     *("DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-Oblique", "DejaVuSansMono", "DejaVuSerif", "DejaVuSerif-Bold"),
     *("STIXGeneral", "STIXGeneralBol", "STIXGeneralItalic", "cmr10", "cmss10", "cmtt10"),
 )
-SIDE = 24
+SIDE = 10  # about as coarse as the handwritten ones
 PRINTED_PER_CLASS = 180
 
 

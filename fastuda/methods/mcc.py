@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from pydantic import Field
 from torch import Tensor
 
@@ -8,6 +10,9 @@ from fastuda.methods.term import Outputs, Term, TermOptions
 
 class MCC(Term, name="mcc"):
     """Minimum class confusion: target predictions should not mix pairs of classes."""
+
+    # A frozen run's label smoothing already softens the predictions.
+    frozen_defaults: ClassVar = {"temperature": 1.0}
 
     class Options(TermOptions):
         temperature: Positive = 2.5

@@ -3,7 +3,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from fastuda.config import Positive
+from fastuda.config import NonNegative, Positive
 from fastuda.methods.dann import AdversaryOptions
 from fastuda.methods.term import Context, Outputs, Term
 from fastuda.models.adversary import HIDDEN, reverse_gradient
@@ -14,6 +14,7 @@ class MDD(Term, name="mdd"):
     """Margin disparity: no second head should agree with the first on the source yet differ on the target."""
 
     class Options(AdversaryOptions):
+        reversal: NonNegative = Field(0.1, description="strength that the gradient reversal rises to")
         margin: Positive = Field(4.0, description="weight of the source's part")
 
     def __init__(self, options: Options, context: Context) -> None:

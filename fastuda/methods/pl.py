@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -8,6 +10,9 @@ from fastuda.methods.term import Outputs, Term, TermOptions
 
 class PseudoLabels(Term, name="pl"):
     """Pseudo-labels: train on the target's confident predictions."""
+
+    # A frozen run's label smoothing holds confidence at about 0.9.
+    frozen_defaults: ClassVar = {"threshold": 0.7}
 
     class Options(TermOptions):
         threshold: Fraction = Field(0.9, description="confidence that a pseudo-label must pass")

@@ -41,10 +41,10 @@ def term_options(config: Config) -> dict[str, TermOptions]:
     names, terms = check_method(config.method), known_terms()
     for name in config.terms.keys() - terms.keys():
         raise unknown("section", name, [*terms, "optimizer", "augment"])
-    options = {
-        name: validate(terms[name].Options, {"start": config.warmup} | config.terms.get(name, {}), f"{name}.")
-        for name in (*names, *config.terms)
-    }
+    options = {}
+    for name in (*names, *config.terms):
+        defaults = {"start": config.warmup, **(terms[name].frozen_defaults if config.freeze_backbone else {})}
+        options[name] = validate(terms[name].Options, defaults | config.terms.get(name, {}), f"{name}.")
     return {name: options[name] for name in names}
 
 

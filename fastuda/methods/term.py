@@ -1,6 +1,6 @@
 """What a term is given, and what it must provide."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from pydantic import Field
@@ -77,6 +77,8 @@ class Term(nn.Module):
     Options: ClassVar[type[TermOptions]] = TermOptions
     # The terms that this one already contains.
     includes: ClassVar[tuple[str, ...]] = ()
+    # The options whose defaults differ with a frozen backbone.
+    frozen_defaults: ClassVar[Mapping[str, Any]] = {}
     views: Views = Views.WEAK_TARGET
 
     def __init_subclass__(cls, name: str) -> None:

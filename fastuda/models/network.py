@@ -19,17 +19,18 @@ class View(NamedTuple):
     def p(self) -> Tensor:
         return self.logits.softmax(1)
 
+    def split(self, size: int) -> tuple["View", ...]:
+        """Consecutive batches of `size` images."""
+        starts = range(0, len(self.z), size)
+        return tuple(View(*[tensor[start : start + size] for tensor in self]) for start in starts)
+
 
 class Head(nn.Module):
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
         self.bottleneck = nn.Linear(width, EMBEDDING)
         self.norm = nn.BatchNorm1d(EMBEDDING)
-        classifier = nn.Linear(EMBEDDING, classes)
-        for layer in (self.bottleneck, classifier):
-            nn.init.xavier_normal_(layer.weight)
-            nn.init.zeros_(layer.bias)
-        self.classifier = weight_norm(classifier)
+        self.classifier = weight_norm(nn.Linear(EMBEDDING, classes))
 
     def forward(self, features: Tensor) -> View:
         bottleneck = self.bottleneck(features.float())

@@ -126,10 +126,14 @@ class Planner(NamedTuple):
     seed: int
     rank: int = 0
     processes: int = 1
+    # Positions among the target rows to draw from, with repeats. Default: each once.
+    target_pool: Integers | None = None
 
     def step(self, step: int, views: Views) -> StepPlan:
         source = sample(len(self.source_rows), self.batch_size, step, (self.seed, 0))
-        target = sample(len(self.target_rows), self.batch_size, step, (self.seed, 1))
+        pool = self.target_pool
+        target = sample(len(self.target_rows if pool is None else pool), self.batch_size, step, (self.seed, 1))
+        target = target if pool is None else pool[target]
         share = self.batch_size // self.processes
         part = slice(self.rank * share, (self.rank + 1) * share)
         rows = (self.source_rows[source], self.target_rows[target], self.target_rows[target])

@@ -45,7 +45,7 @@ class Loop:
         self.config, self.accelerator = trainer.job.config, trainer.accelerator
         self.position = Position(**start.header) if start else Position()
         if start:
-            for name, tensor in trainer.step.state().items():
+            for name, tensor in trainer.state().items():
                 tensor.copy_(start.tensors[name])
             if self.accelerator.scaler:
                 self.accelerator.scaler.load_state_dict(self.position.scaler)
@@ -56,12 +56,9 @@ class Loop:
         phases = self.trainer.phases()
         with stop_requests() as signal, progress("Training", self.config.steps, "steps", self.position.step) as advance:
             for phase in phases:
-                if self.position.step == phase.steps.start and phase.starting:
-                    survey = self.trainer.survey()
-                    for term in phase.starting:
-                        term.begin(survey)
-                    if self.position.step and phase.starting == phase.terms:
-                        record_before(self.trainer, survey.target(), self.out)
+                if self.position.step == phase.steps.start and (before := self.trainer.begin(phase)):
+                    record_before(self.trainer, before, self.out)
+                    del before  # as large as the banks
                 if self.position.step in phase.steps:
                     self._run_phase(phase, signal, advance)
         self.checkpoints.wait()
@@ -69,14 +66,14 @@ class Loop:
 
     def _run_phase(self, phase: Phase, signal: Callable[[], int], advance: Advance) -> None:
         position, config = self.position, self.config
-        note, clock = "", time.perf_counter()
+        note, started = "", time.perf_counter() - position.seconds
         with closing(self.trainer.run(phase, range(position.step, phase.steps.stop))) as steps:
             for values in steps:
                 position.step += 1
                 position.images += config.batch_size * views_needed(phase.terms)
                 if position.step % config.log_every == 0 or position.step == phase.steps.stop:
                     note = self._log(values)
-                position.seconds -= clock - (clock := time.perf_counter())
+                position.seconds = time.perf_counter() - started
                 advance(1, note)
                 stop = self._agreed(signal())
                 if stop or position.step % config.checkpoint_every == 0 or position.step == config.steps:
@@ -119,4 +116,4 @@ class Loop:
     def _save(self) -> None:
         if self.accelerator.is_main_process:
             self.position.scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else {}
-            self.checkpoints.save(self.position.step, self.trainer.step.state(), asdict(self.position))
+            self.checkpoints.save(self.position.step, self.trainer.state(), asdict(self.position))

@@ -11,7 +11,7 @@ from fastuda.backends import DTYPES
 from fastuda.config import Config
 from fastuda.losses.plain import information
 from fastuda.methods.term import Outputs, Term
-from fastuda.models.network import Network, View
+from fastuda.models.network import Network
 from fastuda.pipelines.loader import Inputs, Loader
 from fastuda.pipelines.plan import Views
 from fastuda.training.guard import Guard
@@ -61,8 +61,7 @@ class Step:
 
     def objective(self, terms: Sequence[Term], features: Tensor, batch: Tensor, progress: Tensor) -> Values:
         """`loss`, its weighted parts, and two figures to watch. `batch` holds the source labels and both indexes."""
-        pieces = [tensor.split(self.config.batch_size) for tensor in self.network.head(features)]
-        views = tuple(View(*view) for view in zip(*pieces, strict=True))
+        views = self.network.head(features).split(self.config.batch_size)
         outputs = Outputs(views, batch[0], batch[1], batch[2], progress)
 
         logits, labels = outputs.source.logits, outputs.source_labels

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fastuda.backends import DTYPES, autocast, keep_freed_memory
-from fastuda.console import progress
+from fastuda.console import progress, say
 from fastuda.data.index import Integers
 from fastuda.memory.search import make_search
 from fastuda.methods.registry import known_terms
@@ -22,6 +22,7 @@ from fastuda.methods.term import Context, Embeddings, Survey, Term
 from fastuda.models.network import EMBEDDING
 from fastuda.pipelines.loader import Inputs, to_device
 from fastuda.pipelines.plan import Planner, center_plan
+from fastuda.pipelines.rebalance import balanced_pool
 from fastuda.training.feed import extract_features, open_feed
 from fastuda.training.job import Job
 from fastuda.training.replay import Replay
@@ -59,6 +60,12 @@ class Trainer:
         shape = (config.batch_size, config.image_size, config.augment, config.seed)
         share = (accelerator.process_index, accelerator.num_processes)
         self.planner = Planner(feed.source_rows, feed.target_rows, *shape, *share)
+        # Filled when adaptation starts, if `rebalance` is on.
+        self.warm_up_predictions = torch.full((len(feed.target_rows),), -1)
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors that a checkpoint holds."""
+        return self.step.state() | {"plan.warm_up_predictions": self.warm_up_predictions}
 
     def phases(self) -> list[Phase]:
         steps = self.job.config.steps
@@ -71,6 +78,17 @@ class Trainer:
             )
             for first, stop in pairwise(sorted({0, steps, *starts.values()}))
         ]
+
+    def begin(self, phase: Phase) -> Embeddings | None:
+        """Start a phase's new terms. At the end of the warm-up, returns the target as it looks before adaptation."""
+        survey = self.survey()
+        for term in phase.starting:
+            term.begin(survey)
+        if phase.steps.start == 0 or phase.starting != phase.terms:
+            return None
+        if self.job.config.rebalance:
+            self.warm_up_predictions.copy_(survey.target().p.argmax(1))
+        return survey.target()
 
     def load(self, phase: Phase, step: int) -> Inputs:
         source, target, plan = self.planner.step(step, views_needed(phase.terms))
@@ -85,6 +103,11 @@ class Trainer:
         generator = (
             torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
         )
+        if self.warm_up_predictions[0] >= 0:
+            pool = balanced_pool(self.warm_up_predictions.numpy(), len(self.job.task.classes.names))
+            self.planner = self.planner._replace(target_pool=pool)
+            if pool is not None:
+                say("The target's predicted classes are lopsided, so its batches are drawn evenly from them.")
         self.step.trained.train()
         with closing(self.loader.ahead(partial(self.load, phase), steps)) as batches:
             for number, inputs in zip(steps, batches, strict=True):

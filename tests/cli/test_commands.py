@@ -153,8 +153,10 @@ def test_methods_lists_the_options():
 
 
 def test_the_demo(tmp_path):
-    done = cli("demo", "--steps", 30, "--out", tmp_path)
-    accuracies = [json.loads((tmp_path / name / "metrics.json").read_text())["accuracy"] for name in ("source", "ncl")]
+    done = cli("demo", "--steps", 60, "--out", tmp_path)
+    accuracies = [
+        json.loads((tmp_path / name / "metrics.json").read_text())["accuracy"] for name in ("source", "ncl+mcc")
+    ]
     assert all(f"{accuracy:.1f}%" in done.out and accuracy > 20 for accuracy in accuracies)
     assert "not empty" in cli("demo", "--out", tmp_path).err
 

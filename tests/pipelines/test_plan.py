@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from fastuda.config import AugmentConfig
 from fastuda.kernels.operations import Op
 from fastuda.pipelines.plan import Planner, Views, operation_arguments, sample
+from fastuda.pipelines.rebalance import balanced_pool
 
 
 def planner(seed=0, batch=8, size=28, rank=0, processes=1, **augment):
@@ -66,3 +67,13 @@ def test_levels_become_the_stated_magnitudes():
     assert at(Op.SHEAR_X)[1][:, 1] == pytest.approx(0.03 * levels, abs=1e-3)
     assert at(Op.TRANSLATE_Y)[1][:, 5] == pytest.approx(6 * levels, abs=1e-3)
     assert at(Op.ROTATE)[1].reshape(9, 2, 3) @ [100, 100, 1] == pytest.approx(100, abs=1e-3)
+
+
+def test_only_a_lopsided_target_is_rebalanced():
+    assert balanced_pool(np.repeat([0, 1, 2], [12, 10, 8]), 3) is None
+    predictions = np.repeat([0, 1, 3], [15, 4, 1])
+    pool = balanced_pool(predictions, 4)
+    assert set(pool) == set(range(20))
+    drawn = planner(batch=80)._replace(target_pool=pool).step(0, Views.WEAK_TARGET)
+    assert np.bincount(predictions[drawn.target]) == pytest.approx([80 / 3, 80 / 3, 0, 80 / 3], abs=1)
+    assert np.array_equal(drawn.plan.rows[80:], 50 + drawn.target)

@@ -13,8 +13,7 @@ def make_trainer(toy):
     def make(method, **settings):
         job = make_job(make_config(toy | {"method": method, "warmup": 0} | settings))
         trainer = Trainer(job, make_accelerator(job.config))
-        for term in trainer.terms:
-            term.begin(trainer.survey())
+        trainer.begin(trainer.phases()[0])
         return trainer, trainer.phases()[-1]
 
     return make

@@ -209,3 +209,14 @@ def test_one_bad_step_is_skipped(settings):
     assert run.metrics["skipped_steps"] == 1
     log = map(json.loads, (run.folder / "log.jsonl").read_text().splitlines())
     assert [row["step"] for row in log if row["loss"] is None] == [7]
+
+
+def test_resuming_keeps_a_rebalanced_plan(settings, tmp_path, capsys):
+    settings |= {"target": settings["target"] / "red", "rebalance": True, "steps": 30}
+    interrupt(20, settings)
+    assert "lopsided" in capsys.readouterr().err
+    resumed = fastuda.train(**settings)
+    assert stored(resumed.folder) == stored(fastuda.train(**settings | {"out": tmp_path / "b"}).folder)
+    assert stored(resumed.folder) != stored(
+        fastuda.train(**settings | {"out": tmp_path / "c", "rebalance": False}).folder
+    )

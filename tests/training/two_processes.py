@@ -25,8 +25,7 @@ def one_step_of_each_term(settings):
             if isinstance(layer, nn.BatchNorm2d):  # frozen: it would see half the batch
                 layer.eval().train = lambda mode, layer=layer: layer
         trainer = Trainer(job, make_accelerator(job.config))
-        for term in trainer.terms:
-            term.begin(trainer.survey())
+        trainer.begin(trainer.phases()[0])
         trainer.step.count += 6  # so that ramps are above zero
         (values,) = trainer.run(trainer.phases()[0], range(6, 7))
         gradients = {name: parameter.grad for name, parameter in trainer.step.trained.named_parameters()}

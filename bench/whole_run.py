@@ -1,0 +1,89 @@
+"""The user's wait outside the steps, through the CLI and through the Python API. See docs/speed.md."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import checkout  # noqa: F401
+import torch
+import typer
+from baselines import Files
+from tabulate import tabulate
+from throughput import QUICK
+from torchvision import transforms
+
+import fastuda
+from fastuda.cli import options
+from fastuda.config import make_config
+from fastuda.data.reader import read_index
+from fastuda.diagnosis import describe_machine
+from fastuda.training.checkpoints import Checkpoints
+from fastuda.training.job import Job, make_job
+from fastuda.training.launch import make_accelerator
+from fastuda.training.trainer import Trainer
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def command(*words: object) -> float:
+    return seconds(
+        lambda: subprocess.run([sys.executable, "-m", "fastuda", *map(str, words)], check=True, capture_output=True)
+    )
+
+
+@torch.no_grad()
+def usual_pass(job: Job) -> None:
+    """How research code evaluates or fills a bank: a DataLoader with 4 workers, and fp32."""
+    files = Files(job.task.target, job.model.preprocessing, strong=False)
+    files.views[0].transforms[:2] = [transforms.CenterCrop(job.config.image_size)]
+    network = job.model.network.to(job.config.device).eval()
+    for _, _, images in torch.utils.data.DataLoader(files, 32, num_workers=4):
+        network(images.to(job.config.device)).p.cpu()
+
+
+def main(source: Path, target: Path, overrides: options.Overrides = None) -> None:
+    print(describe_machine())
+    given = {"source": source, "target": target, "pretrained": False, **QUICK, **options.settings(overrides)}
+    job = make_job(make_config(given))
+    usual = seconds(lambda: usual_pass(job))  # first, as fastuda tunes this process's allocator
+    with TemporaryDirectory() as folder:
+        scratch, os.environ["FASTUDA_CACHE"] = Path(folder), f"{folder}/cache"
+        accelerator = make_accelerator(job.config)
+        rows: list[list[object]] = [
+            ["fastuda --help", None, median(command("--help") for _ in range(5))],
+            ["Index both domains", seconds(lambda: [read_index(source), read_index(target)])],
+            ["Open the data, cold cache", seconds(lambda: Trainer(job, accelerator))],
+            ["Open the data, warm cache", seconds(lambda: Trainer(job, accelerator))],
+        ]
+        trainer = Trainer(job, accelerator)
+        rows.append(["Fill the target's banks", seconds(trainer.survey().target), None, usual])
+        with closing(Checkpoints(scratch / "checkpoints")) as checkpoints:
+            rows.append(["Checkpoint: the loop's pause", seconds(lambda: checkpoints.save(1, trainer.state(), {}))])
+            rows.append(["Checkpoint: the background write", seconds(checkpoints.wait)])
+
+        short, run = given | {"steps": 1, "method": "source"}, scratch / "run"
+        words = [f"--set={key}={value}" for key, value in short.items()]
+        api = seconds(lambda: fastuda.train(**short, out=run))
+        rows.append(["A whole run of one step", api, command("train", *words, "--out", scratch / "other")])
+        rows.append(["eval", seconds(lambda: fastuda.load(run).evaluate(target)), command("eval", run, target), usual])
+        for precision in ("fp32", "auto"):
+            api = seconds(lambda precision=precision: fastuda.load(run).predict(target, precision=precision))
+            cli = command("predict", run, target, "--precision", precision, "--out", scratch / "p.csv")
+            rows.append([f"predict --precision {precision}", api, cli, usual])
+    print(tabulate(rows, ["Seconds", "Python API", "CLI", "usual"], "github", floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    typer.run(main)
