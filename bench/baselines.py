@@ -18,19 +18,22 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 
 from fastuda.backends import DTYPES, autocast, cores, keep_freed_memory
+from fastuda.config import make_config
 from fastuda.data.images import stored_size
 from fastuda.data.index import Index
 from fastuda.kernels.operations import GREY, SLOTS, Op
 from fastuda.losses import dispatch
+from fastuda.memory.bank import Bank
 from fastuda.memory.search import torch_search
-from fastuda.methods import Context, Embeddings, Outputs, Survey
-from fastuda.methods.registry import known_terms
-from fastuda.models.network import EMBEDDING
+from fastuda.methods import Context, Embeddings, Outputs, Survey, Term
+from fastuda.methods.registry import known_terms, term_options
+from fastuda.models.network import EMBEDDING, Head
 from fastuda.models.preprocessing import Preprocessing
 from fastuda.pipelines.plan import operation_arguments
 from fastuda.pipelines.torch_loader import apply_operation
 from fastuda.training.job import Job
 from fastuda.training.replay import Replay
+from fastuda.training.step import views_needed
 
 
 def strong_operations(image: Image.Image) -> Image.Image:
@@ -88,6 +91,11 @@ def random_survey(context: Context, device: torch.device) -> Survey:
     return Survey(lambda: unit(context.source_images), lambda: target)
 
 
+def total_loss(terms: list[Term], outputs: Outputs) -> Tensor:
+    loss = nn.functional.cross_entropy(outputs.source.logits, outputs.source_labels)
+    return loss + sum(term.options.weight * value for term in terms for value in term(outputs).values())
+
+
 def pytorch_loop(job: Job, device: torch.device, tuned: bool) -> Callable[[], object]:
     config, network, gpu = job.config, job.model.network.to(device).train(), device.type == "cuda"
     dispatch.HAS_TRITON = False
@@ -112,10 +120,7 @@ def pytorch_loop(job: Job, device: torch.device, tuned: bool) -> Callable[[], ob
         with autocast(device, dtype):
             features = backbone(torch.cat([source[2], *target[2:]]).contiguous(memory_format=layout))
         views = network.head(features).split(config.batch_size)
-        outputs = Outputs(views, source[1], source[0], target[0], progress)
-        loss = nn.functional.cross_entropy(outputs.source.logits, source[1])
-        for term in terms:
-            loss = loss + term.options.weight * sum(term(outputs).values())
+        loss = total_loss(terms, Outputs(views, source[1], source[0], target[0], progress))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -146,3 +151,23 @@ def floor(job: Job, device: torch.device) -> Callable[[], object]:
 
     run = Replay(step, device) if config.cuda_graphs else step
     return lambda: run({})
+
+
+def head_step(method: str, context: Context, width: int, device: torch.device) -> Callable[[], object]:
+    """All of a step but the backbone: the head, the terms with their banks, and SGD, on resident features."""
+    options = term_options(make_config({"source": ".", "target": ".", "method": method}))
+    terms = [known_terms()[name](each, context).to(device) for name, each in options.items()]
+    for bank in (module for term in terms for module in term.modules() if isinstance(module, Bank)):
+        bank.rows.uniform_(0, 2 / context.classes)
+    head, batch = Head(width, context.classes).to(device), context.batch_size
+    optimizer = torch.optim.SGD(nn.ModuleList([head, *terms]).parameters(), 1e-4, momentum=0.9, fused=True)
+    features = torch.randn(views_needed(terms) * batch, width, device=device, requires_grad=True)
+    labels, source, target = (torch.randint(count, (batch,), device=device) for count in context[:3])
+    progress = torch.tensor(0.5, device=device)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        total_loss(terms, Outputs(head(features).split(batch), labels, source, target, progress)).backward()
+        optimizer.step()
+
+    return step

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import checkout  # noqa: F401
 import torch
 import typer
+from baselines import head_step
 from generated import Domain, write_domain
 from tabulate import tabulate
 from torch import nn
@@ -24,10 +25,7 @@ from fastuda.config import make_config
 from fastuda.data.reader import read_index
 from fastuda.diagnosis import describe_machine
 from fastuda.memory.search import torch_search
-from fastuda.methods import Context, Outputs
-from fastuda.methods.ncl import NCL
-from fastuda.models.network import Head
-from fastuda.pipelines.plan import Planner, Views
+from fastuda.methods import Context
 from fastuda.training.job import make_job
 from fastuda.training.launch import make_accelerator
 from fastuda.training.trainer import Trainer
@@ -60,19 +58,12 @@ def index_list(file: Path) -> dict[str, float]:
 
 
 def step_on_features(images: int) -> dict[str, float]:
-    """The plan, the head and NCL with its three banks, forward and backward."""
-    context, rows = Context(CLASSES, images // 2, images // 2, BATCH, torch_search), torch.arange(images // 2).numpy()
-    term, head = NCL(NCL.Options(), context), Head(64, CLASSES)
-    for bank in (term.source_z, term.target_z, term.target_p):
-        bank.rows.uniform_(0, 2 / CLASSES)
-    planner = Planner(rows, rows, BATCH, 224, make_config({"source": ".", "target": "."}).augment, 0)
     keep_freed_memory()
-    for step in range(1 + STEPS):
-        if step == 1:
-            started = time.perf_counter()
-        source, target = map(torch.from_numpy, planner.step(step, Views.STRONG_TARGET)[:2])
-        views = head(torch.randn(3 * BATCH, 64)).split(BATCH)
-        sum(term(Outputs(views, source % CLASSES, source, target, torch.tensor(0.5))).values()).backward()
+    step = head_step("ncl", Context(CLASSES, images // 2, images // 2, BATCH, torch_search), 64, torch.device("cpu"))
+    step()
+    started = time.perf_counter()
+    for _ in range(STEPS):
+        step()
     return {"ncl step s": (time.perf_counter() - started) / STEPS, "step GB": peak_gb()}
 
 

@@ -6,11 +6,10 @@ from typing import Any
 from torch import nn
 
 from fastuda import layout
-from fastuda.config import Config, flatten, make_config
+from fastuda.config import CUSTOM_BACKBONE, Config, flatten, make_config
 from fastuda.data.reader import PathLike
 from fastuda.errors import FastudaError
 from fastuda.methods.registry import idle_options
-from fastuda.models.backbone import CUSTOM
 from fastuda.recipes import recipe_settings
 from fastuda.run import Run
 from fastuda.training.train import run_training
@@ -33,7 +32,9 @@ def train(
     """
     folder = Path(out).expanduser().absolute()
     module = backbone if isinstance(backbone, nn.Module) else None
-    given = flatten({"source": source, "target": target, "backbone": backbone if module is None else CUSTOM} | settings)
+    given = flatten(
+        {"source": source, "target": target, "backbone": backbone if module is None else CUSTOM_BACKBONE} | settings
+    )
     if resume and recipe is None and "source" not in given and (folder / layout.CONFIG).exists():
         recipe = folder / layout.CONFIG
     run_training(layered_config(recipe, given), folder, resume, module)

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import torch
 
-from fastuda.config import Config
+from fastuda.config import CUSTOM_BACKBONE, Config
 from fastuda.errors import FastudaError
 
 # Back end: (module, package to install).
@@ -116,13 +116,17 @@ def resolve_backends(config: Config, processes: int, capturable: bool) -> Config
         raise FastudaError("cuda_graphs=true needs one GPU process and terms that can be captured. Use auto.")
     for tracker in config.trackers:
         require(tracker)
-    compile_pays = gpu and installed("triton") and config.steps >= COMPILE_FROM_STEPS and not config.freeze_backbone
+    # Synchronised BatchNorm would cut the compiled backbone at every layer.
+    whole_backbone = not config.freeze_backbone and not (processes > 1 and config.sync_batchnorm)
+    compile_pays = gpu and installed("triton") and config.steps >= COMPILE_FROM_STEPS and whole_backbone
+    # The user's own module may read values back, which a capture forbids.
+    capture_is_safe = can_capture and (config.backbone != CUSTOM_BACKBONE or config.freeze_backbone)
     picked = {
         "device": device,
         "loader": pick_loader(config.loader, device),
         "knn": pick_knn(config.knn, device),
         "precision": pick_precision(config.precision, device),
         "compile": compile_pays if config.compile == "auto" else config.compile,
-        "cuda_graphs": can_capture if config.cuda_graphs == "auto" else config.cuda_graphs,
+        "cuda_graphs": capture_is_safe if config.cuda_graphs == "auto" else config.cuda_graphs,
     }
     return config.model_copy(update=picked)

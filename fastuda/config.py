@@ -13,6 +13,7 @@ from fastuda.errors import FastudaError, unknown
 from fastuda.storage import check_version
 
 CONFIG_VERSION = 1
+CUSTOM_BACKBONE = "custom"  # a module that the user passes in Python
 
 
 def _absolute(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """The `fastuda` command. Each subcommand imports what it needs when it runs, which keeps `--help` quick."""
 
+import io
 import sys
 
 import typer
@@ -27,6 +28,8 @@ app.command("doctor")(doctor.doctor)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     try:
         with machine_errors():
             app(prog_name="fastuda")

@@ -1,19 +1,20 @@
 """The source defines the classes; other data sets are matched to them by name."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fastuda.console import say, warn
-from fastuda.data.index import MAX_CLASSES, UNLABELLED, Index, Integers, clean_name
+from fastuda.data.index import MAX_CLASSES, UNLABELLED, Index, Integers
 from fastuda.errors import FastudaError, some
 
 
 def match_key(name: str) -> str:
     """`Alarm_Clock` matches `alarm clock`, and `007` matches `7`."""
-    key = re.sub(r"[\s_]+|(?<=\w)-(?=\w)", " ", clean_name(name).casefold())
+    key = re.sub(r"[\s_]+|(?<=\w)-(?=\w)", " ", unicodedata.normalize("NFKC", name).strip(" .").casefold())
     return (key.lstrip("0") or "0") if key.isdecimal() else key
 
 

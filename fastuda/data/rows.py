@@ -26,7 +26,7 @@ LABEL_HEADINGS = (
 )
 
 _ROW = re.compile(rf"""["']?(.*\.(?:{"|".join(EXTENSIONS)}))["']?(?:[\s,;|]+(.*))?""", re.IGNORECASE)
-_PADDING = " \t\r\xa0\ufeff\x1a"
+_PADDING = " \t\n\xa0\ufeff\x1a"
 
 Row = tuple[int, str, str]
 
@@ -67,10 +67,18 @@ def _table_rows(file: Path, lines: list[str], header: int, delimiter: str, headi
     path_column = _column(f"{file}, line {header + 1}", headings, PATH_HEADINGS) or 0
     label_column = _column(f"{file}, line {header + 1}", headings, LABEL_HEADINGS)
     # One column has no delimiter, so a comma in it is part of the path.
-    reader = csv.reader(lines[header + 1 :], delimiter=delimiter if len(headings) > 1 else "\0", skipinitialspace=True)
+    body = (line + "\n" for line in lines[header + 1 :])
+    reader = csv.reader(body, delimiter=delimiter if len(headings) > 1 else "\0", skipinitialspace=True)
+    last = header + 1
     try:
         for raw in reader:
-            number = header + 1 + reader.line_num
+            number, last = last + 1, header + 1 + reader.line_num
+            # A note may span lines. Anything else that does is a stray quote, which would swallow rows.
+            if last > number and any(
+                "\n" in cell and (place in (path_column, label_column) or any(map(_ROW.fullmatch, cell.split("\n"))))
+                for place, cell in enumerate(raw)
+            ):
+                raise FastudaError(f"{file}, line {number}: a quote opens here and does not close on this line.")
             cells = [cell.strip(_PADDING) for cell in raw] + [""] * (len(headings) - len(raw))
             if not any(cells) or (cells[0].startswith("#") and not any(map(_ROW.fullmatch, cells))):
                 continue

@@ -17,7 +17,7 @@ from fastuda.data.images import decode_with_pillow
 from fastuda.errors import UnreadableImages
 from fastuda.evaluation.snapshot import Snapshot
 
-CURVE_POINTS = 100
+CURVE_POINTS = 60
 THUMBNAIL = 112
 
 
@@ -42,7 +42,8 @@ def curve(logs: Sequence[Sequence[dict[str, Any]]], name: str) -> str:
     for number, log in enumerate(logs):
         points = np.array([(row["step"], row[name]) for row in log if row.get(name) is not None])
         if len(points):
-            means = np.array([part.mean(0) for part in np.array_split(points, min(len(points), CURVE_POINTS))])
+            stretch = 1 + len(points) // CURVE_POINTS
+            means = np.array([part.mean(0) for part in np.split(points, range(0, len(points), stretch)[1:])])
             axes.plot(*means.T, color=run_color(number), linewidth=1.2, marker="." if len(means) < 10 else "")
     axes.set_xlim(0, max(log[-1]["step"] for log in logs))
     axes.set_xlabel("step")

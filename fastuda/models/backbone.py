@@ -9,10 +9,10 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 
+from fastuda.config import CUSTOM_BACKBONE
 from fastuda.errors import FastudaError, some, unknown
 from fastuda.models.preprocessing import Preprocessing
 
-CUSTOM = "custom"
 SMALL = "small_cnn"
 
 
@@ -32,7 +32,7 @@ def make_backbone(
     """A module from images to feature vectors, with the normalisation that its weights were trained on."""
     if weights and not weights.is_file():
         raise FastudaError(f"No such weights file: {weights}")
-    if name == CUSTOM and module is None:
+    if name == CUSTOM_BACKBONE and module is None:
         raise FastudaError("This run uses your own backbone. Pass that module as `backbone=` in Python.")
     if name == SMALL:
         module = small_cnn()

@@ -43,7 +43,14 @@ class Loader(ABC):
 
     def ahead(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
         """Load while the GPU computes. On the CPU, a background thread would only take cores from the network."""
-        return prefetch(work, items, self.threads if self.device.type == "cuda" else 0)
+        if self.device.type != "cuda":
+            return prefetch(work, items, 0)
+
+        def on_own_gpu(item: Item) -> Result:
+            with torch.cuda.device(self.device):  # a new thread starts on GPU 0
+                return work(item)
+
+        return prefetch(on_own_gpu, items, self.threads)
 
     def stage(self, array: NDArray[Any]) -> Tensor:
         """A host tensor that the device can fetch without blocking."""

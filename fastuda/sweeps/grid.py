@@ -47,7 +47,7 @@ def benchmark_tasks(
         places = {"source": benchmark.domains[source], "target": benchmark.domains[target]}
         places |= {"test": benchmark.tests[target]} if target in benchmark.tests else {}
         found = {role: find(each) for role, each in places.items()}
-        # VisDA's own lists lie inside each domain's folder and start from there.
+        # Lists that are kept apart from the images still name them from the data set's folder.
         tasks[task] = found | ({"root": data} if lists else {})
     return tasks
 

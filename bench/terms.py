@@ -1,0 +1,50 @@
+"""What each term adds to a step, beside the floor, at Office-31's size. See docs/speed.md."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import checkout  # noqa: F401
+import torch
+import typer
+from baselines import floor, head_step
+from generated import write_data_set
+from tabulate import tabulate
+from throughput import QUICK
+from torch.utils.benchmark import Timer
+
+from fastuda.config import make_config
+from fastuda.diagnosis import describe_machine
+from fastuda.memory.search import torch_search
+from fastuda.methods import Context
+from fastuda.methods.registry import known_terms
+from fastuda.training.job import make_job
+
+
+def milliseconds(step: Callable[[], object], seconds: float) -> float:
+    for _ in range(5):
+        step()
+    timer = Timer("step()", globals={"step": step}, num_threads=torch.get_num_threads())
+    return 1000 * timer.blocked_autorange(min_run_time=seconds).median
+
+
+def main(quick: Annotated[bool, typer.Option("--quick", help="ResNet-18 at 112 px.")] = False) -> None:
+    print(describe_machine())
+    with TemporaryDirectory() as folder:
+        source, target = write_data_set("toy", Path(folder))
+        job = make_job(
+            make_config({"source": source, "target": target, "pretrained": False, **(QUICK if quick else {})})
+        )
+    device, width = torch.device(job.config.device), job.model.network.head.bottleneck.in_features
+    backbone, context = milliseconds(floor(job, device), 3), Context(31, 2817, 795, 32, torch_search)
+    times = {
+        method: milliseconds(head_step(method, context, width, device), 0.5) for method in ("source", *known_terms())
+    }
+    print(f"The floor, for three views: {backbone:.1f} ms")
+    rows = [[method, time, 100 * time / backbone] for method, time in times.items()]
+    print(tabulate(rows, ["Head and term", "ms", "% of the floor"], "github", floatfmt=".1f"))
+
+
+if __name__ == "__main__":
+    typer.run(main)
