@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastuda.losses.plain import neighbor_weights
 from fastuda.memory.search import torch_search
-from fastuda.methods.ncl import neighbor_weights
 from fastuda.methods.term import Embeddings
 from fastuda.storage import read_tensors, write_tensors
 

@@ -1,5 +1,6 @@
 """The fused losses in plain PyTorch, and the pieces that other terms share."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec
@@ -36,6 +37,10 @@ def entropy(p: Tensor) -> Tensor:
 
 def certainty_weights(p: Tensor) -> Tensor:
     return 1 + torch.exp(-entropy(p.detach()))
+
+
+def neighbor_weights(p: Tensor) -> Tensor:
+    return 1 - entropy(p) / math.log(p.shape[-1])
 
 
 def _unit_columns(x: Tensor) -> Tensor:

@@ -1,4 +1,3 @@
-import math
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -7,7 +6,7 @@ from torch.nn.functional import normalize
 
 from fastuda.config import NonNegative, Positive
 from fastuda.losses import cross_correlation, instance_correlation
-from fastuda.losses.plain import entropy
+from fastuda.losses.plain import neighbor_weights
 from fastuda.memory.bank import Bank
 from fastuda.memory.search import MAX_NEIGHBORS
 from fastuda.methods.term import Context, Outputs, Survey, Term, TermOptions
@@ -68,7 +67,3 @@ class NCL(Term, name="ncl"):
             level = instance_correlation(view.z, z.mean(1), self.source_z.rows, options.temperature, off_diagonal)
             values["instance"] = options.instance * level
         return values
-
-
-def neighbor_weights(p: Tensor) -> Tensor:
-    return 1 - entropy(p) / math.log(p.shape[-1])
