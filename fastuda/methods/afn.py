@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,9 @@ from fastuda.methods.term import Outputs, Term, TermOptions
 
 class AFN(Term, name="afn"):
     """Adaptive feature norm: both domains' features should grow a little longer at each step."""
+
+    # With only the bottleneck left to grow, the full weight soon drowns what the source teaches it.
+    frozen_defaults: ClassVar = {"weight": 0.005}
 
     class Options(TermOptions):
         weight: NonNegative = 0.05

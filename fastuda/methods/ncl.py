@@ -1,4 +1,4 @@
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 from torch import Tensor
@@ -16,6 +16,8 @@ from fastuda.pipelines.plan import Views
 
 class NCL(Term, name="ncl"):
     """Neighbourhood consistency: a strong view should agree with its weak view's neighbours."""
+
+    frozen_defaults: ClassVar = {"instance": 10.0}
 
     class Options(TermOptions):
         weight: NonNegative = Field(0.1, description="the paper's lambda")

@@ -11,13 +11,16 @@ from fastuda.methods.term import Outputs, Term, TermOptions
 class PseudoLabels(Term, name="pl"):
     """Pseudo-labels: train on the target's confident predictions."""
 
-    # A frozen run's label smoothing holds confidence at about 0.9.
-    frozen_defaults: ClassVar = {"threshold": 0.7}
+    # A frozen run's label smoothing holds the source's confidence at about 0.9. Hard labels for the target alone would
+    # reward telling the domains apart.
+    frozen_defaults: ClassVar = {"threshold": 0.7, "smoothing": 0.1}
 
     class Options(TermOptions):
         threshold: Fraction = Field(0.9, description="confidence that a pseudo-label must pass")
+        smoothing: Fraction = Field(0.0, description="label smoothing of the pseudo-labels")
 
     def forward(self, outputs: Outputs) -> dict[str, Tensor]:
         confidence, labels = outputs.weak.p.detach().max(1)
-        losses = cross_entropy(outputs.views[self.views - 1].logits, labels, reduction="none")
+        logits = outputs.views[self.views - 1].logits
+        losses = cross_entropy(logits, labels, reduction="none", label_smoothing=self.options.smoothing)
         return {"cross_entropy": (losses * (confidence > self.options.threshold)).mean()}

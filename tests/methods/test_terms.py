@@ -103,7 +103,8 @@ def pseudo_labels(term, out, seen):
     student = out.strong if term.name == "fixmatch" else out.weak
     sure = out.weak.p.amax(1) > 0.9
     assert 0 < sure.sum() < B
-    return -pick(student.p, out.weak.p.argmax(1))[sure].log().sum() / B
+    log_p, smoothing = student.p.log(), term.options.smoothing
+    return -((1 - smoothing) * pick(log_p, out.weak.p.argmax(1)) + smoothing * log_p.mean(1))[sure].sum() / B
 
 
 def atdoc(term, out, seen):
@@ -141,7 +142,7 @@ ABLATIONS = [
     *(("ncl", each) for each in [{"semantic": 0}, {"instance": 0}, {"weighted": False}, {"view": "weak"}, {"k": 50}]),
     *(("leco", each) for each in [{"gate": "none"}, {"gate": "entropy"}, {"detach": False}]),
     *(("leco", {"distance": distance, "detach": False}) for distance in ["l1", "cosine", "supervise"]),
-    *[("mcc", {"weighted": False}), ("cdan", {"entropy": True}), ("bnm", {"fast": True})],
+    *[("mcc", {"weighted": False}), ("cdan", {"entropy": True}), ("bnm", {"fast": True}), ("pl", {"smoothing": 0.1})],
 ]
 
 
