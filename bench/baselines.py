@@ -6,6 +6,7 @@ decode a target image once for both its views.
 
 import random
 import time
+import warnings
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
@@ -65,6 +66,7 @@ class Files(Dataset[Any]):
 
 def endless(job: Job, workers: int, **options: Any) -> Any:
     """Pairs of a source batch and a target batch, with no stall between epochs."""
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # the usual loop has 4 workers on any machine
     loaders = []
     for index, strong in ((job.task.source, False), (job.task.target, True)):
         files = Files(index, job.model.preprocessing, strong)

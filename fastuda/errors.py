@@ -42,8 +42,8 @@ def machine_errors(advice: str = "") -> Iterator[None]:
         if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
             raise
         raise FastudaError(
-            f"Out of memory. Free some and try again{advice}; or train with a smaller --batch-size or --image-size, "
-            "or with --freeze-backbone."
+            f"Out of memory. Free some and try again{advice}; or start a new run with a smaller --batch-size or "
+            "--image-size, or with --freeze-backbone."
         ) from error
 
 
