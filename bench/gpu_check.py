@@ -43,7 +43,18 @@ def stages(scratch: Path, gpu: bool) -> dict[str, Stage]:
     race = ["bench/throughput.py", *(["--rounds=3"] if gpu else ["--rounds=1", "--data=toy", "--methods=ncl", *toy])]
     kernels, rates = scratch / "kernels.json", scratch / "rates.json"
     return {
-        "tests": Stage(["-m", "pytest", "-q", "-p", "no:cacheprovider", *(["-n", "6"] if gpu and find_spec("xdist") else []), *tests], 100),
+        "tests": Stage(
+            [
+                "-m",
+                "pytest",
+                "-q",
+                "-p",
+                "no:cacheprovider",
+                *(["-n", "6"] if gpu and find_spec("xdist") else []),
+                *tests,
+            ],
+            100,
+        ),
         "training": Stage([*train, "--out", scratch / "run"], 50, scratch / "run" / "metrics.json"),
         "kernels": Stage(["kernels/run.py", "--brief", "--no-plot", "--json", kernels], 80, kernels),
         "throughput": Stage([*race, "--json", rates], DEADLINE_SECONDS, rates),

@@ -85,4 +85,6 @@ def backward(
     batch, classes = a.shape
     own, other = (b, a) if side else (a, b)
     grid = (triton.cdiv(batch, TILE.value), triton.cdiv(classes, TILE.value))
-    _differentiate[grid](gradient, upstream, own, other, correlation, scales, batch, classes, side, grid[1])
+    _differentiate[grid](
+        gradient, upstream, own, other, correlation, scales, batch, classes, side, grid[1], num_warps=8, num_stages=1
+    )

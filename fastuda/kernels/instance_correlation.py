@@ -243,7 +243,7 @@ def _gradient_parts(
     rows, features, part = span(tl.program_id(0), ROWS), span(tl.program_id(1), GRADIENT_FEATURES), tl.program_id(2)
     row_sum = tl.load(row_sums + rows, rows < batch, 0)[:, None]
     total = tl.zeros((GRADIENT_FEATURES, ROWS), tl.float32)
-    for trip in range(TRIPS):
+    for trip in tl.range(TRIPS, disable_licm=ROW_TILES > 1):  # hoisted tiles would spill registers
         columns, live = _my_columns(part * TRIPS + trip, padded)
         own, pull = _pull(
             cosines, log_sums, log_lengths, diagonal, grams, rows, columns, batch, count, padded,
@@ -319,13 +319,24 @@ def backward(
     along, row_parts = floats(bank, padded), floats(bank, batch, tiles)
     tables = (cosines, log_sums, log_lengths, diagonal, grams, along)
     sizes = (batch, len(bank), padded, sharpness, per_pair, side, row_tiles)
-    _projections[tiles,](*tables, row_parts, *sizes)
+    # A loop over the batch needs the registers that prefetching would take.
+    stages = 2 if row_tiles == 1 else 1
+    _projections[tiles,](*tables, row_parts, *sizes, num_warps=8, num_stages=stages)
 
     feature_tiles = triton.cdiv(width, GRADIENT_FEATURES.value)
     programs, trips = _split(tiles, row_tiles * feature_tiles)
     parts, grid = floats(bank, programs, batch, width), (row_tiles, feature_tiles, programs)
     _gradient_parts[grid](
-        *tables, row_parts.sum(1), bank, bank_scales, parts, width, *sizes, trips, num_warps=8, num_stages=2
+        *tables,
+        row_parts.sum(1),
+        bank,
+        bank_scales,
+        parts,
+        width,
+        *sizes,
+        trips,
+        num_warps=8,
+        num_stages=stages,
     )
     shape = (side, triton.next_power_of_2(width), triton.cdiv(programs, PARTS.value))
     _gradient[batch,](

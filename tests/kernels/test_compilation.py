@@ -14,7 +14,12 @@ from tests.support import ROOT, child_environment
 pytest.importorskip("triton")
 
 # Batch, classes, bank rows, image size and dtype. Triton treats a size of 1 as a constant, which needs its own case.
-CASES = [[32, 31, 152_397, 224, "float32"], [1024, 1000, 2817, 112, "bfloat16"], [1, 2, 1, 14, "float16"]]
+CASES = [
+    [77, 129, 250_001, 299, "float32"],
+    [32, 31, 152_397, 224, "float32"],
+    [1024, 1000, 2817, 112, "bfloat16"],
+    [1, 2, 1, 14, "float16"],
+]
 SMALLEST_SHARED_MEMORY = 99 * 1024  # of any card from Ampere on
 
 
