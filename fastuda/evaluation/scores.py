@@ -10,7 +10,7 @@ from fastuda.methods.term import Embeddings
 
 # Each score, and whether higher is better.
 SCORES = {"information": True, "nuclear_norm": True, "neighborhood_density": True, "dev": False}
-DEFAULT_SCORE = "information"
+DEFAULT_SCORE = "nuclear_norm"  # its picks fell least below the best run; see docs/accuracy.md
 SAMPLE = 4096
 
 
