@@ -19,7 +19,7 @@ def sweep(
     source: Annotated[Path | None, Option(help="Your own labelled images, in place of a benchmark.")] = None,
     target: Annotated[Path | None, Option(help="Your own images to adapt to.")] = None,
     vary: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Try each value, as in ncl.k=3,5.")] = None,
-    score: Annotated[str | None, Option(help="nuclear_norm (default), information, neighborhood_density or dev.")] = None,
+    score: Annotated[str | None, Option(help="The label-free score to pick by. Default: nuclear_norm.")] = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
     image_size: options.ImageSize = None,

@@ -1,5 +1,6 @@
 from typing import ClassVar, Literal, Self
 
+import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -12,12 +13,18 @@ from fastuda.memory.search import MAX_NEIGHBORS
 from fastuda.methods.term import Context, Outputs, Survey, Term, TermOptions
 from fastuda.models.network import EMBEDDING
 from fastuda.pipelines.plan import Views
+from fastuda.pipelines.rebalance import is_lopsided
+
+RARE = 0.1  # of an even share of the predictions
+SURE = 0.4  # below this mean confidence, lopsided predictions say more about the shift than about the target
 
 
 class NCL(Term, name="ncl"):
     """Neighbourhood consistency: a strong view should agree with its weak view's neighbours."""
 
-    frozen_defaults: ClassVar = {"instance": 10.0}
+    frozen_defaults: ClassVar = {"instance": 10.0, "cautious": True}
+    counted: Tensor
+    even: Tensor
 
     class Options(TermOptions):
         weight: NonNegative = Field(0.1, description="the paper's lambda")
@@ -25,6 +32,7 @@ class NCL(Term, name="ncl"):
         semantic: NonNegative = Field(1.0, description="weight of the semantic level; 0 drops it")
         instance: NonNegative = Field(30.0, description="weight of the instance level; 0 drops it")
         temperature: Positive = Field(0.1, description="of the instance level")
+        cautious: bool = Field(False, description="on a lopsided target, drop the instance level and rare classes")
         weighted: bool = Field(True, description="weight neighbours by their certainty")
         view: Literal["strong", "weak"] = Field("strong", description="compared with the neighbours: strong or weak")
 
@@ -40,12 +48,20 @@ class NCL(Term, name="ncl"):
         self.source_z = Bank(context.source_images if options.instance else 0, EMBEDDING)
         self.target_z = Bank(context.target_images, EMBEDDING)
         self.target_p = Bank(context.target_images, context.classes)
+        self.register_buffer("counted", torch.ones(context.classes))
+        self.register_buffer("even", torch.ones(()))
 
     def begin(self, survey: Survey) -> None:
         self.target_z.fill(survey.target().z)
         self.target_p.fill(survey.target().p)
         if self.options.instance:
             self.source_z.fill(survey.source_z())
+        confidence, predictions = (each.cpu() for each in survey.target().p.max(1))
+        classes = self.context.classes
+        if self.options.cautious and confidence.mean() >= SURE and is_lopsided(predictions.numpy(), classes):
+            # Either level would fill an all but empty class by splitting a large one.
+            self.counted.copy_(predictions.bincount(minlength=classes) >= RARE * len(predictions) / classes)
+            self.even.zero_()
 
     def forward(self, outputs: Outputs) -> dict[str, Tensor]:
         options, context = self.options, self.context
@@ -62,10 +78,11 @@ class NCL(Term, name="ncl"):
         view = outputs.views[self.views - 1]
         values = {}
         if options.semantic:
-            values["semantic"] = options.semantic * cross_correlation(view.p, p.mean(1))
+            counted_p = (view.logits + self.counted.log()).softmax(1)
+            values["semantic"] = options.semantic * cross_correlation(counted_p, p.mean(1))
         if options.instance:
             self.source_z.write(outputs.source_index, normalize(outputs.source.z, dim=1))
             off_diagonal = min(context.classes, context.batch_size) - 1
             level = instance_correlation(view.z, z.mean(1), self.source_z.rows, options.temperature, off_diagonal)
-            values["instance"] = options.instance * level
+            values["instance"] = options.instance * level * self.even
         return values

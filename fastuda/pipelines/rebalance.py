@@ -14,12 +14,15 @@ LOPSIDED_BELOW = 0.8
 DRAWS_AN_IMAGE = 4
 
 
+def is_lopsided(predictions: Integers, classes: int) -> bool:
+    shares = np.unique(predictions, return_counts=True)[1] / len(predictions)
+    return bool(np.exp(-(shares * np.log(shares)).sum()) < LOPSIDED_BELOW * classes)
+
+
 def balanced_pool(predictions: Integers, classes: int) -> Integers | None:
     """Positions in which each predicted class has an equal share, or None if the classes are even enough."""
-    counts = np.bincount(predictions)
-    shares = counts[counts > 0] / len(predictions)
-    if np.exp(-(shares * np.log(shares)).sum()) >= LOPSIDED_BELOW * classes:
+    if not is_lopsided(predictions, classes):
         return None
-    ends = np.cumsum(1 / counts[predictions])
+    ends = np.cumsum(1 / np.bincount(predictions)[predictions])
     draws = DRAWS_AN_IMAGE * len(predictions)
     return np.searchsorted(ends, (np.arange(draws) + 0.5) * ends[-1] / draws)

@@ -195,6 +195,20 @@ def test_a_senseless_method_is_refused_with_the_reason(method, reason):
         check_method(method)
 
 
+@pytest.mark.parametrize(("counts", "cautious"), [([7, 7, 6], False), ([16, 4, 0], True)])
+def test_cautious_ncl_leaves_an_empty_class_empty(counts, cautious):
+    torch.manual_seed(0)
+    kind = known_terms()["ncl"]
+    term = kind(kind.Options(cautious=True), Context(3, SOURCES, TARGETS, B, torch_search))
+    p = (4 * torch.eye(3).repeat_interleave(torch.tensor(counts), 0)).softmax(1)
+    term.begin(Survey(lambda: torch.randn(SOURCES, 256), lambda: Embeddings(torch.randn(TARGETS, 256), p)))
+    z, logits, index = torch.randn(B, 256), torch.randn(B, 3), torch.arange(B)
+    logits[:, 2] = -20
+    values = term(Outputs((View(z, z, logits.requires_grad_()),) * 3, index, index, index, torch.tensor(T)))
+    (gradient,) = torch.autograd.grad(values["semantic"], logits)
+    assert (values["instance"] == 0) == (gradient[:, 2].abs().max() < 1e-6) == cautious
+
+
 def test_ncl_needs_a_level():
     with pytest.raises(FastudaError, match="does nothing"):
         term_options(make_config({"source": "s", "target": "t", "ncl.semantic": 0, "ncl.instance": 0}))
