@@ -5,22 +5,21 @@ it, at the first call.
 """
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
-Operator = Callable[[list[Tensor], list[float]], list[Tensor]]
 
-
-def _declare(name: str) -> Operator:
-    """An operator from inputs and settings to the loss, followed by what its backward pass needs."""
-
-    def kernels() -> Any:
-        return import_module(f"fastuda.kernels.{name}")
+def _declare(name: str) -> Callable[[list[Tensor], list[float]], Tensor]:
+    """A function from inputs and settings to the loss."""
+    kernels: Callable[[], Any] = cache(lambda: import_module(f"fastuda.kernels.{name}"))
 
     def outputs(inputs: list[Tensor], settings: list[float]) -> list[Tensor]:
+        """The loss, followed by what its backward pass needs."""
         return [inputs[0].new_empty((), dtype=torch.float32), *kernels().allocate(*inputs)]
 
     def gradient(
@@ -28,14 +27,12 @@ def _declare(name: str) -> Operator:
     ) -> Tensor:
         return inputs[side].new_empty(inputs[side].shape)
 
-    @torch.library.custom_op(f"fastuda::{name}", mutates_args=())
     def forward(inputs: list[Tensor], settings: list[float]) -> list[Tensor]:
         results = outputs(inputs, settings)
         with torch.cuda.device_of(inputs[0]):
             kernels().forward(*(tensor.contiguous() for tensor in inputs), *results, *settings)
         return results
 
-    @torch.library.custom_op(f"fastuda::{name}_backward", mutates_args=())
     def backward(
         upstream: Tensor, inputs: list[Tensor], saved: list[Tensor], settings: list[float], side: int
     ) -> Tensor:
@@ -44,22 +41,49 @@ def _declare(name: str) -> Operator:
             kernels().backward(result, upstream, side, *(tensor.contiguous() for tensor in inputs), *saved, *settings)
         return result
 
-    def keep(ctx: Any, inputs: tuple[list[Tensor], list[float]], output: list[Tensor]) -> None:
-        tensors, ctx.settings = inputs
-        ctx.wanted = [tensor.requires_grad for tensor in tensors]
-        ctx.save_for_backward(*tensors, *output[1:])
+    def keep(ctx: Any, inputs: list[Tensor], settings: list[float], saved: list[Tensor]) -> None:
+        ctx.settings, ctx.wanted = settings, [tensor.requires_grad for tensor in inputs]
+        ctx.save_for_backward(*inputs, *saved)
+
+    def differentiate(ctx: Any, upstream: Tensor, launch: Callable[..., Tensor]) -> list[Tensor | None]:
+        tensors, count = list(ctx.saved_tensors), len(ctx.wanted)
+        arguments = (upstream, tensors[:count], tensors[count:], ctx.settings)
+        return [launch(*arguments, side) if wanted else None for side, wanted in enumerate(ctx.wanted)]
+
+    def set_up(ctx: Any, inputs: tuple[list[Tensor], list[float]], output: list[Tensor]) -> None:
+        keep(ctx, *inputs, output[1:])
         ctx.mark_non_differentiable(*output[1:])
         ctx.set_materialize_grads(False)
 
-    def differentiate(ctx: Any, upstream: list[Tensor]) -> tuple[list[Tensor | None], None]:
-        tensors, count = list(ctx.saved_tensors), len(ctx.wanted)
-        arguments = (upstream[0], tensors[:count], tensors[count:], ctx.settings)
-        return [backward(*arguments, side) if wanted else None for side, wanted in enumerate(ctx.wanted)], None
+    operator = torch.library.custom_op(f"fastuda::{name}", forward, mutates_args=())
+    backward_operator = torch.library.custom_op(f"fastuda::{name}_backward", backward, mutates_args=())
+    operator.register_fake(outputs)
+    backward_operator.register_fake(gradient)
+    operator.register_autograd(
+        lambda ctx, upstream: (differentiate(ctx, upstream[0], backward_operator), None), setup_context=set_up
+    )
 
-    forward.register_fake(outputs)
-    backward.register_fake(gradient)
-    forward.register_autograd(differentiate, setup_context=keep)
-    return forward
+    class Direct(torch.autograd.Function):
+        """The operator's dispatch takes longer than the kernels do, and only the compiler needs it."""
+
+        @staticmethod
+        def forward(ctx: Any, settings: list[float], *inputs: Tensor) -> Tensor:
+            loss, *saved = forward(list(inputs), settings)
+            keep(ctx, list(inputs), settings, saved)
+            return loss
+
+        @staticmethod
+        @once_differentiable
+        def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+            return None, *differentiate(ctx, upstream, backward)
+
+    def run(inputs: list[Tensor], settings: list[float]) -> Tensor:
+        loss: Tensor = (
+            operator(inputs, settings)[0] if torch.compiler.is_compiling() else Direct.apply(settings, *inputs)
+        )
+        return loss
+
+    return run
 
 
 _cross_correlation = _declare("cross_correlation")
@@ -70,7 +94,7 @@ _leco = _declare("leco")
 
 def cross_correlation(a: Tensor, b: Tensor) -> Tensor:
     # The operator has no setting, but autograd would take an empty list for a list of tensors.
-    return _cross_correlation([a, b], [0.0])[0]
+    return _cross_correlation([a, b], [0.0])
 
 
 def instance_correlation(
@@ -78,12 +102,12 @@ def instance_correlation(
 ) -> Tensor:
     count = source_bank.shape[0]
     per_pair = off_diagonal / (count * (count - 1)) if count > 1 else 0.0
-    return _instance_correlation([z_strong, z_neighbors, source_bank.detach()], [1 / temperature, per_pair])[0]
+    return _instance_correlation([z_strong, z_neighbors, source_bank.detach()], [1 / temperature, per_pair])
 
 
 def mcc(logits: Tensor, temperature: float, weighted: bool) -> Tensor:
-    return _mcc([logits], [1 / temperature, float(weighted)])[0]
+    return _mcc([logits], [1 / temperature, float(weighted)])
 
 
 def leco(weak_logits: Tensor, strong_logits: Tensor, temperature: float) -> Tensor:
-    return _leco([weak_logits, strong_logits], [1 / temperature])[0]
+    return _leco([weak_logits, strong_logits], [1 / temperature])

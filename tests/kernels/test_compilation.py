@@ -42,7 +42,7 @@ def test_compiles_without_spills(architecture):
 
 @pytest.mark.parametrize("name", ["cross_correlation", "instance_correlation", "mcc", "leco"])
 def test_operators_keep_pytorchs_contract(name, kernel_device):
-    from fastuda.kernels import ops
+    import fastuda.kernels.ops  # noqa: F401
 
     a, b = (torch.rand(5, 6, device=kernel_device, requires_grad=True) for _ in range(2))
     arguments = {
@@ -52,9 +52,8 @@ def test_operators_keep_pytorchs_contract(name, kernel_device):
         "leco": ([a, b], [0.4]),
     }
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
-    assert set(torch.library.opcheck(getattr(ops, f"_{name}"), arguments[name], test_utils=checks).values()) == {
-        "SUCCESS"
-    }
+    results = torch.library.opcheck(getattr(torch.ops.fastuda, name).default, arguments[name], test_utils=checks)
+    assert set(results.values()) == {"SUCCESS"}
 
 
 @pytest.mark.gpu
