@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from fastuda.backends import DTYPES, autocast
+from fastuda.config import CUSTOM_BACKBONE
 from fastuda.data.cache import fingerprint
 from fastuda.data.index import Integers
 from fastuda.data.store import ImageStore
@@ -66,9 +67,14 @@ def extract_features(job: Job, feed: Feed, views: Views) -> FeatureLoader:
             features: Tensor = backbone(images)
         return features
 
-    weights = (tensor.cpu().double().numpy() for tensor in backbone.state_dict().values())
+    tensors = list(backbone.state_dict().values())
+    if config.backbone == CUSTOM_BACKBONE:  # its code may have changed, which only its output shows
+        noise = torch.randn(2, 3, config.image_size, config.image_size, generator=torch.Generator().manual_seed(0))
+        with torch.no_grad():
+            tensors.append(backbone(noise.to(pixels.device)))
+    arrays = (tensor.cpu().double().numpy() for tensor in tensors)
     identity = fingerprint(
-        repr(backbone), job.model.preprocessing, config.precision, config.loader, config.device, *weights
+        repr(backbone), job.model.preprocessing, config.precision, config.loader, config.device, *arrays
     )
     width = job.model.network.head.bottleneck.in_features
     loader = FeatureLoader(pixels.preprocessing, pixels.device, feed.store, config.augment, embed, identity, width)

@@ -84,13 +84,26 @@ def test_a_frozen_backbone_is_run_once_and_left_alone(toy, tmp_path):
     backbone.register_forward_hook(lambda module, inputs, output: calls.append(len(output)))
     settings = toy | {"backbone": backbone, "freeze_backbone": True, "steps": 60}
     run = fastuda.train(**settings, out=tmp_path / "first")
-    assert sum(calls) == 2 + 48 * 4 + 27 * 7  # a probe of its width, then the centre, weak and strong views
+    assert sum(calls) == 4 + 48 * 4 + 27 * 7  # two probes, then the centre, weak and strong views
     calls.clear()
     fastuda.train(**settings, method="mcc+leco", out=tmp_path / "second")
-    assert calls == [2]
+    assert calls == [2, 2]
     torch.testing.assert_close(backbone.state_dict(), before, rtol=0, atol=0)
     assert run.evaluate(toy["target"], device="cpu")["accuracy"] == run.metrics["accuracy"] > 60
     assert tomllib.loads((run.folder / "config.toml").read_text())["label_smoothing"] == 0.1
+
+
+def test_a_change_to_your_backbones_code_is_not_served_old_features(toy, tmp_path):
+    class Pool(nn.Module):
+        reduce = staticmethod(torch.mean)
+
+        def forward(self, images):
+            return self.reduce(images, (2, 3))
+
+    settings = toy | {"backbone": Pool(), "freeze_backbone": True}
+    first = fastuda.train(**settings, out=tmp_path / "mean")
+    Pool.reduce = staticmethod(torch.amax)
+    assert weights(fastuda.train(**settings, out=tmp_path / "max")) != weights(first)
 
 
 def test_your_own_backbone(toy, tmp_path):
