@@ -103,7 +103,11 @@ def cached_array(
 def _reserve(owner: str, recipe: str, content: str, size: int) -> Path:
     """Find or create an entry, with its disk space allocated."""
     folder = cache_folder()
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "lock").touch()
+    except OSError as error:
+        raise OSError(error.errno, f"{error.strerror} (FASTUDA_CACHE moves the cache)", str(folder)) from error
     with FileLock(folder / "lock"):
         for data in folder.glob(f"{recipe}-{content}-*/data"):
             if data.stat().st_size == size:

@@ -87,6 +87,12 @@ def test_without_room_the_images_are_streamed(folder, monkeypatch, capsys):
     assert "streamed" in capsys.readouterr().err
 
 
+def test_an_unusable_cache_folder_names_the_way_out(tmp_path):
+    (tmp_path / "cache").touch()
+    with pytest.raises(OSError, match="FASTUDA_CACHE moves the cache"):
+        counting(np.arange)
+
+
 def test_a_truncated_entry_is_rebuilt():
     counting(np.arange)
     os.truncate(next(cache.cache_folder().glob("*/data")), 8)
