@@ -21,13 +21,13 @@ SIDE = 64
 Settings = dict[str, object]
 
 
-def office_subset(office31: Path, task: str, classes: int, long_tail: bool, folder: Path) -> Settings:
+def office_subset(office31: Path, task: str, classes: int, draw: int, long_tail: bool, folder: Path) -> Settings:
     """Lists of randomly drawn classes. With a long tail, the target's classes shrink geometrically."""
     folder.mkdir(parents=True, exist_ok=True)
     settings: Settings = {}
     for role, domain in zip(("source", "target"), task.split(":"), strict=True):
         index, lines = read_index(office31 / domain), []
-        for rank, label in enumerate(random.Random(0).sample(range(len(index.classes)), classes)):
+        for rank, label in enumerate(random.Random(draw).sample(range(len(index.classes)), classes)):
             rows = np.flatnonzero(index.labels == label)
             share = TAIL ** (rank / (classes - 1)) if long_tail and role == "target" else 1
             lines += [f"{index.paths[row]} {index.classes[label]}\n" for row in rows[: round(share * len(rows))]]
@@ -62,10 +62,11 @@ def emblems(classes: int, per_class: int, folder: Path) -> Settings:
 
 
 def cases(office31: Path, folder: Path) -> dict[str, list[Settings]]:
-    def subsets(classes: int, long_tail: bool = False) -> list[Settings]:
+    def subsets(classes: int, long_tail: bool = False, draws: int = 1) -> list[Settings]:
         return [
-            office_subset(office31, task, classes, long_tail, folder / f"{classes}-{long_tail}-{task[0]}")
+            office_subset(office31, task, classes, draw, long_tail, folder / f"{classes}-{draw}-{long_tail}-{task[0]}")
             for task in ("amazon:webcam", "webcam:amazon")
+            for draw in range(draws)
         ]
 
     return {
@@ -73,6 +74,7 @@ def cases(office31: Path, folder: Path) -> dict[str, list[Settings]]:
         "Office-31, 7 classes": subsets(7),
         "Office-31, long-tailed target": subsets(31, long_tail=True),
         "Office-31, 7 classes, long-tailed target": subsets(7, long_tail=True),
+        "Office-31, 2 classes at 10 to 1": subsets(2, long_tail=True, draws=4),
         "Emblems, 345 classes": [emblems(345, 16, folder / "emblems")],
     }
 
