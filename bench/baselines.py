@@ -28,6 +28,7 @@ from fastuda.memory.bank import Bank
 from fastuda.memory.search import torch_search
 from fastuda.methods import Context, Embeddings, Outputs, Survey, Term
 from fastuda.methods.registry import known_terms, term_options
+from fastuda.models.fused_resnet import FusedResNet
 from fastuda.models.network import EMBEDDING, Head
 from fastuda.models.preprocessing import Preprocessing
 from fastuda.pipelines.plan import operation_arguments
@@ -111,7 +112,7 @@ def pytorch_loop(job: Job, device: torch.device, tuned: bool) -> Callable[[], ob
     layout = torch.channels_last if tuned else torch.contiguous_format
     dtype = DTYPES[config.precision] if tuned else torch.float32
     network.to(memory_format=layout)
-    backbone = torch.compile(network.backbone) if tuned and config.compile else network.backbone
+    backbone = torch.compile(network.backbone) if tuned and gpu else network.backbone
     groups = [{"params": network.backbone.parameters(), "lr": 1e-3}, {"params": network.head.parameters()}]
     optimizer = torch.optim.SGD(groups, 1e-2, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=tuned or None)
     batches = endless(job, cores(), pin_memory=gpu, persistent_workers=True) if tuned else endless(job, 4)
@@ -138,7 +139,8 @@ def floor(job: Job, device: torch.device) -> Callable[[], object]:
     keep_freed_memory()
     torch.backends.cudnn.benchmark = True
     backbone = job.model.network.backbone.to(device, memory_format=torch.channels_last).train()
-    forward = torch.compile(backbone, dynamic=False) if config.compile else backbone
+    forward = FusedResNet(backbone) if config.fuse_backbone else backbone
+    forward = torch.compile(forward, dynamic=False) if config.compile else forward
     images = torch.randn(3 * config.batch_size, 3, config.image_size, config.image_size, device=device)
     images = images.to(dtype, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(backbone.parameters(), 1e-4, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)

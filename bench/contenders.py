@@ -10,7 +10,7 @@ import baselines
 import torch
 
 from fastuda.backends import DTYPES
-from fastuda.config import make_config
+from fastuda.config import BACKEND_SETTINGS, make_config
 from fastuda.pipelines.loader import to_device
 from fastuda.training.job import make_job
 from fastuda.training.launch import make_accelerator
@@ -63,12 +63,11 @@ class Contender:
     def start(self) -> dict[str, Any]:
         """Take the steps that compile and capture."""
         first = EAGER_STEPS + 1 if self.job.config.cuda_graphs else 2
-        backends = self.job.config.model_dump(include={"loader", "knn", "precision", "compile", "cuda_graphs"})
         return {
             "setup": self.setup_seconds,
             "first_steps": first,
             "first": first * self.seconds_a_step(0, first),
-            **backends,
+            "backends": self.job.config.model_dump(include=BACKEND_SETTINGS),
         }
 
     def loader_seconds(self) -> float:

@@ -72,17 +72,14 @@ def show(method: str, results: dict[str, dict[str, Any]], cache_seconds: float) 
     ]
     headings = [method, "images/s", "range", "fastuda's lead", "set-up s", "compile s", "loader ms/image"]
     print(f"\n{tabulate(rows, headings, 'github', floatfmt=('', '.0f', '', '.2f', '.1f', '.1f', '.3f'))}\n")
-    print(
-        "fastuda used",
-        ", ".join(f"{key}={ours[key]}" for key in ("loader", "knn", "precision", "compile", "cuda_graphs")),
-    )
+    print("fastuda used", ", ".join(f"{key}={value}" for key, value in ours["backends"].items()))
     for name in ("usual", "tuned"):
         extra = cache_seconds + sum(ours[key] - results[name][key] for key in ("setup", "compiling"))
         print(f"With a cold cache, fastuda is ahead of {name} {pays_off(extra, results[name]['step'] - ours['step'])}.")
     if "streamed" in results:
         print(f"The cache pays off {pays_off(cache_seconds, results['streamed']['step'] - ours['step'])}.")
     if "other" in results:
-        compiled, eager = sorted((ours, results["other"]), key=lambda each: not each["compile"])
+        compiled, eager = sorted((ours, results["other"]), key=lambda each: not each["backends"]["compile"])
         cost = compiled["compiling"] - eager["compiling"]
         print(f"Compiling pays off {pays_off(cost, eager['step'] - compiled['step'])}.")
 

@@ -84,11 +84,15 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
     return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
 
 
+def triton_runs_on(device: str) -> bool:
+    return installed("triton") and (device == "cuda" or os.environ.get("TRITON_INTERPRET") == "1")
+
+
 def pick_loader(asked: str, device: str) -> str:
     if asked == "auto":
         return next((name for name in ("dali", "triton") if device == "cuda" and installed(name)), "torch")
     require(asked)
-    if asked == "triton" and device == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
+    if asked == "triton" and not triton_runs_on(device):
         raise FastudaError("--loader triton needs a GPU. Use --loader torch or dali on the CPU.")
     return asked
 
@@ -107,6 +111,11 @@ def pick_knn(asked: str, device: str) -> str:
     return asked
 
 
+def _trains_in_one_piece(config: Config, processes: int) -> bool:
+    """Synchronised BatchNorm stops the backbone at every layer."""
+    return not config.freeze_backbone and not (processes > 1 and config.sync_batchnorm)
+
+
 def resolve_backends(config: Config, processes: int, capturable: bool) -> Config:
     """Replace each `auto` by what the rules pick on this machine."""
     device = pick_device(config.device)
@@ -116,9 +125,8 @@ def resolve_backends(config: Config, processes: int, capturable: bool) -> Config
         raise FastudaError("cuda_graphs=true needs one GPU process and terms that can be captured. Use auto.")
     for tracker in config.trackers:
         require(tracker)
-    # Synchronised BatchNorm would cut the compiled backbone at every layer.
-    whole_backbone = not config.freeze_backbone and not (processes > 1 and config.sync_batchnorm)
-    compile_pays = gpu and installed("triton") and config.steps >= COMPILE_FROM_STEPS and whole_backbone
+    can_compile = gpu and installed("triton") and _trains_in_one_piece(config, processes) and not config.fuse_backbone
+    compile_pays = can_compile and config.steps >= COMPILE_FROM_STEPS
     # The user's own module may read values back, which a capture forbids.
     capture_is_safe = can_capture and (config.backbone != CUSTOM_BACKBONE or config.freeze_backbone)
     picked = {
@@ -130,3 +138,13 @@ def resolve_backends(config: Config, processes: int, capturable: bool) -> Config
         "cuda_graphs": capture_is_safe if config.cuda_graphs == "auto" else config.cuda_graphs,
     }
     return config.model_copy(update=picked)
+
+
+def check_fusing(config: Config, processes: int, plain_resnet: bool) -> None:
+    # The user's own ResNet may carry hooks or changes that the fused pass would skip.
+    fits = plain_resnet and config.backbone != CUSTOM_BACKBONE and _trains_in_one_piece(config, processes)
+    if config.compile or not (fits and triton_runs_on(config.device)):
+        raise FastudaError(
+            "fuse_backbone=true needs a GPU with Triton, and a plain timm ResNet that is not frozen, compiled or "
+            "synchronised between processes."
+        )

@@ -86,6 +86,7 @@ class Config(Section):
     loader: Literal["auto", "dali", "torch", "triton"] = "auto"
     knn: Literal["auto", "faiss", "torch"] = "auto"
     precision: Precision = "auto"
+    fuse_backbone: bool = False
     compile: Switch = "auto"
     cuda_graphs: Switch = "auto"
     sync_batchnorm: bool = True
@@ -113,6 +114,7 @@ class Config(Section):
         return tomli_w.dumps({"format_version": CONFIG_VERSION, **self.settings()})
 
 
+BACKEND_SETTINGS = {"device", "loader", "knn", "precision", "fuse_backbone", "compile", "cuda_graphs"}
 FROZEN_DEFAULTS = {"steps": 1500, "warmup": 0.2, "label_smoothing": 0.1, "rebalance": True}
 ADAMW_DEFAULTS = {"lr": 1e-3, "backbone_lr_scale": 0.01, "weight_decay": 0.05}
 

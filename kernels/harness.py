@@ -34,22 +34,36 @@ class Benchmark(NamedTuple):
     forms: Callable[..., Forms]
 
 
-def loss_forms(name: str, first: Tensor, *rest: Any) -> Forms:
-    """A loss's forward and backward pass, as in training: the gradient goes to one input."""
-    from fastuda.kernels import ops
-    from fastuda.losses import plain
+def activations(batch: int, channels: int, side: int) -> Tensor:
+    return torch.randn(batch, side, side, channels, device=DEVICE, dtype=torch.bfloat16).permute(0, 3, 1, 2)
 
-    def with_gradient(loss: Callable[..., Tensor]) -> Callable[[], Tensor]:
+
+def gradient_forms(
+    fused: Callable[..., Tensor],
+    plain: Callable[..., Tensor],
+    first: Tensor,
+    *rest: Any,
+    upstream: Tensor | None = None,
+) -> Forms:
+    """A forward and a backward pass, as in training: the gradient goes to one input."""
+
+    def with_gradient(operation: Callable[..., Tensor]) -> Callable[[], Tensor]:
         def call() -> Tensor:
             leaf = first.detach().requires_grad_()
-            return torch.autograd.grad(loss(leaf, *rest), leaf)[0]
+            return torch.autograd.grad(operation(leaf, *rest), leaf, upstream)[0]
 
         return call
 
     torch.compiler.reset()
-    forms = {"triton": getattr(ops, name), "eager": getattr(plain, name)}
-    forms |= {"compiled": torch.compile(forms["eager"], dynamic=False)} if GPU else {}
-    return {form: with_gradient(loss) for form, loss in forms.items()}
+    forms = {"triton": fused, "eager": plain} | ({"compiled": torch.compile(plain, dynamic=False)} if GPU else {})
+    return {form: with_gradient(operation) for form, operation in forms.items()}
+
+
+def loss_forms(name: str, *arguments: Any) -> Forms:
+    from fastuda.kernels import ops
+    from fastuda.losses import plain
+
+    return gradient_forms(getattr(ops, name), getattr(plain, name), *arguments)
 
 
 def _measure(form: str, call: Callable[[], Tensor]) -> Row:
@@ -74,7 +88,7 @@ def measure(benchmark: Benchmark, shape: Shape) -> list[Row]:
         try:
             result = call().float()
             expected = result if expected is None else expected
-            if not (result - expected).norm() <= 0.02 * expected.norm():
+            if not (result - expected).norm() <= 0.05 * expected.norm():  # in bf16, a few ReLUs fall the other way
                 raise SystemExit(f"{form} disagrees with {rows[0]['form']} at {shape}.")
             row |= _measure(form, call)
         except torch.OutOfMemoryError:

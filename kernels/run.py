@@ -12,7 +12,7 @@ from typer import Argument, Option
 from fastuda.diagnosis import describe_machine
 from fastuda.storage import write_json
 
-NAMES = ["instance_correlation", "cross_correlation", "mcc", "leco", "augment", "knn"]
+NAMES = ["instance_correlation", "cross_correlation", "mcc", "leco", "batch_norm", "max_pool", "augment", "knn"]
 
 
 def main(

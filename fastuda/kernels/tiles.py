@@ -1,7 +1,7 @@
-"""Pieces that the loss kernels share.
+"""Pieces that the kernels share.
 
-Loop bounds are compile-time constants throughout: Triton 3.6's interpreter takes no others, and `while` loops are not
-pipelined.
+The bounds of `for` loops are compile-time constants throughout: Triton 3.6's interpreter takes no others. `while` loops
+take any, but are not pipelined.
 """
 
 from typing import Any
@@ -19,6 +19,10 @@ MIN_NORM = tl.constexpr(limits.MIN_NORM)
 
 def floats(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape, dtype=torch.float32)
+
+
+def channels_last(images: Tensor) -> Tensor:
+    return images.contiguous(memory_format=torch.channels_last)
 
 
 def row_tiling(batch: int, classes: int) -> dict[str, Any]:

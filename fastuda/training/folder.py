@@ -16,7 +16,7 @@ from fastuda.training.feed import Feed
 # Data is compared by content, so it may move. The others do not change what is learnt.
 MAY_CHANGE = {
     *("source", "target", "test", "root", "replace_prefix", "unlabelled_target"),
-    *("checkpoint_every", "trackers", "cache", "compile", "cuda_graphs"),
+    *("checkpoint_every", "trackers", "cache", "fuse_backbone", "compile", "cuda_graphs"),
 }
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from fastuda.backends import resolve_backends
+from fastuda.backends import check_fusing, resolve_backends
 from fastuda.config import Config
 from fastuda.data.reader import Task, read_task
 from fastuda.errors import FastudaError
@@ -13,6 +13,7 @@ from fastuda.methods.registry import term_options
 from fastuda.methods.term import TermOptions
 from fastuda.models.backbone import feature_width, make_backbone
 from fastuda.models.file import Model
+from fastuda.models.fused_resnet import can_fuse
 from fastuda.models.network import Network
 from fastuda.training.launch import launched_processes
 from fastuda.training.optimizer import resolve_optimizer
@@ -41,6 +42,8 @@ def make_job(config: Config, module: nn.Module | None = None) -> Job:
     backbone, preprocessing = make_backbone(
         config.backbone, config.image_size, config.pretrained, config.weights, module
     )
+    if config.fuse_backbone:
+        check_fusing(config, processes, can_fuse(backbone))
     network = Network(backbone, feature_width(backbone, config.image_size), len(task.classes.names))
     resolved = {
         "method": "+".join(config.term_names),

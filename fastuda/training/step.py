@@ -11,6 +11,7 @@ from fastuda.backends import DTYPES
 from fastuda.config import Config
 from fastuda.losses.plain import information
 from fastuda.methods.term import Outputs, Term
+from fastuda.models.fused_resnet import FusedResNet
 from fastuda.models.network import Network
 from fastuda.pipelines.loader import Inputs, Loader
 from fastuda.pipelines.plan import Views
@@ -43,7 +44,8 @@ class Step:
 
         self._scaled_optimizer = accelerator.prepare_optimizer(self.optimizer, device_placement=False)
         learns = any(parameter.requires_grad for parameter in self.backbone.parameters())
-        self._encode = accelerator.prepare_model(nn.Sequential(self.backbone), evaluation_mode=not learns)
+        encoder = FusedResNet(network.backbone) if config.fuse_backbone else nn.Sequential(self.backbone)
+        self._encode = accelerator.prepare_model(encoder, evaluation_mode=not learns)
         self._objective = self.objective
         if config.compile:
             self._encode = torch.compile(self._encode, dynamic=False)

@@ -10,7 +10,7 @@ from torch import nn
 
 from fastuda import layout
 from fastuda.backends import installed
-from fastuda.config import Config, flatten
+from fastuda.config import BACKEND_SETTINGS, Config, flatten
 from fastuda.console import is_first_process, say, warn
 from fastuda.errors import machine_errors
 from fastuda.storage import write_json
@@ -56,7 +56,7 @@ def run_training(config: Config, out: Path, resume: bool, module: nn.Module | No
 
 
 def _backends(config: Config, processes: int) -> dict[str, object]:
-    settings = config.model_dump(include={"device", "loader", "knn", "precision", "compile", "cuda_graphs"})
+    settings = config.model_dump(include=BACKEND_SETTINGS)
     return settings | {
         "losses": "triton" if config.device == "cuda" and installed("triton") else "torch",
         "processes": processes,

@@ -30,7 +30,7 @@ def test_gpu_check_rehearses_on_the_cpu(tmp_path):
     assert list(results["throughput"]["ncl"]) == ["fastuda", "usual", "tuned", "floor"]
     del results["kernels"]["hardware"]
     interpreted = [row["ms"] for rows in results["kernels"].values() for row in rows if row["form"] == "triton"]
-    assert interpreted == [None] * 5
+    assert interpreted == [None] * 7
 
 
 def test_gpu_check_survives_a_stage_that_fails_or_hangs(tmp_path, monkeypatch):

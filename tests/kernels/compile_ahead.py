@@ -12,7 +12,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from fastuda.kernels import augment, cross_correlation, instance_correlation, leco, mcc
+from fastuda.kernels import augment, batch_norm, cross_correlation, instance_correlation, leco, max_pool, mcc
 
 
 def tensor(*shape, dtype=torch.float32):
@@ -24,6 +24,12 @@ def launch_loss(module, inputs, settings):
     module.forward(*inputs, tensor(), *saved, *settings)
     for side, each in enumerate(inputs[:2]):
         module.backward(torch.empty_like(each), tensor(), side, *inputs, *saved, *settings)
+
+
+def launch_resnet_layers(x):
+    norm = torch.nn.BatchNorm2d(x.shape[1], device="meta")
+    x = max_pool.max_pool(batch_norm.batch_norm(x, norm, relu=True))
+    sum(batch_norm.residual_batch_norm(x, norm, batch_norm.batch_norm(x, norm, relu=False))).sum().backward()
 
 
 def launch_all(cases):
@@ -39,6 +45,7 @@ def launch_all(cases):
         )
         views = torch.bfloat16 if dtype == torch.float32 else dtype
         augment.render_views(images, integers, tensor(batch, 2, 8), integers, tensor(3), tensor(3), size, views)
+        launch_resnet_layers(tensor(batch, 64, size, size, dtype=dtype).requires_grad_())
 
 
 def main(architecture, cases):

@@ -220,3 +220,14 @@ def test_resuming_keeps_a_rebalanced_plan(settings, tmp_path, capsys):
     assert stored(resumed.folder) != stored(
         fastuda.train(**settings | {"out": tmp_path / "c", "rebalance": False}).folder
     )
+
+
+@pytest.mark.gpu
+def test_resuming_is_exact_on_a_gpu(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    settings |= {"device": "cuda", "precision": "auto", "backbone": "resnet18", "pretrained": False, "image_size": 64}
+    settings |= {"method": "ncl+mcc+leco", "steps": 30, "loader": "triton", "knn": "torch"}
+    fail_at(20, lambda: os.kill(os.getpid(), signal.SIGTERM), settings, Interrupted)
+    assert stored(fastuda.train(**settings).folder) == stored(
+        fastuda.train(**settings | {"out": tmp_path / "b"}).folder
+    )

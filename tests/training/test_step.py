@@ -61,14 +61,18 @@ def test_a_whole_step_runs_on_the_meta_device(step_on_meta, method, optimizer):
 
 
 def test_so_does_the_triton_path(step_on_meta, monkeypatch):
-    """The launches are stubbed, so this covers the host's side of the loader and the losses."""
+    """The launches are stubbed, so this covers the host's side of the loader, the backbone and the losses."""
     augment = pytest.importorskip("fastuda.kernels.augment")
     launches = []
     monkeypatch.setattr(type(augment._crop), "run", lambda kernel, *args, **kwargs: launches.append(kernel))
     monkeypatch.setattr(dispatch, "_fused", lambda *tensors: True)
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    assert step_on_meta("ncl+mcc+leco", loader="triton")["loss"].is_meta
-    assert len(launches) == 2 * 5
+    resnet = {"backbone": "resnet18", "pretrained": False, "fuse_backbone": True}
+    assert step_on_meta("ncl+mcc+leco", loader="triton", **resnet)["loss"].is_meta
+    assert {kernel.fn.__module__.rpartition(".")[2] for kernel in launches} == {
+        *("augment", "batch_norm", "max_pool"),
+        *("cross_correlation", "instance_correlation", "mcc", "leco"),
+    }
 
 
 def test_the_meta_device_does_catch_a_host_read(step_on_meta):
@@ -211,3 +215,15 @@ def test_no_step_makes_the_host_wait(make_trainer):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert values[-1]["loss"].isfinite()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_a_fused_and_captured_resnet_trains_as_the_plain_one_does(make_trainer, precision):
+    settings = {"device": "cuda", "backbone": "resnet18", "pretrained": False, "image_size": 64, "precision": precision}
+    settings |= {"optimizer.lr": 1e-3, "knn": "torch"}
+    expected, plain = finish(*make_trainer("mcc", fuse_backbone=False, cuda_graphs=False, **settings), 8)
+    losses, fused = finish(*make_trainer("mcc", fuse_backbone=True, cuda_graphs=True, **settings), 8)
+    assert losses == pytest.approx(expected, rel=0.03)
+    for name in (name for name in plain if name.endswith(("running_var", "num_batches_tracked"))):
+        torch.testing.assert_close(fused[name], plain[name], rtol=0.05, atol=0)
