@@ -19,4 +19,5 @@ def forms(batch: int, channels: int, side: int) -> Forms:
 
 # ResNet-50's four stages, then two shapes that were not used to choose the tiles.
 SHAPES = [(96, 256, 56), (96, 512, 28), (96, 1024, 14), (96, 2048, 7), (36, 64, 75), (200, 160, 10)]
-BENCHMARK = Benchmark("batch x channels x side", SHAPES, (2, 64, 6), forms)
+# Eager PyTorch rounds to bf16 before adding the shortcut, so a few of its ReLUs fall the other way.
+BENCHMARK = Benchmark("batch x channels x side", SHAPES, (2, 64, 6), forms, tolerance=0.05)

@@ -32,6 +32,7 @@ class Benchmark(NamedTuple):
     shapes: list[Shape]
     smoke: Shape
     forms: Callable[..., Forms]
+    tolerance: float = 0.02  # relative, between the forms' results
 
 
 def activations(batch: int, channels: int, side: int) -> Tensor:
@@ -88,7 +89,7 @@ def measure(benchmark: Benchmark, shape: Shape) -> list[Row]:
         try:
             result = call().float()
             expected = result if expected is None else expected
-            if not (result - expected).norm() <= 0.05 * expected.norm():  # in bf16, a few ReLUs fall the other way
+            if not (result - expected).norm() <= benchmark.tolerance * expected.norm():
                 raise SystemExit(f"{form} disagrees with {rows[0]['form']} at {shape}.")
             row |= _measure(form, call)
         except torch.OutOfMemoryError:

@@ -64,7 +64,7 @@ def _declare(name: str) -> Callable[[list[Tensor], list[float]], Tensor]:
     )
 
     class Direct(torch.autograd.Function):
-        """The operator's dispatch takes longer than the kernels do, and only the compiler needs it."""
+        """Saves the host the operator's dispatch, which only the compiler needs."""
 
         @staticmethod
         def forward(ctx: Any, settings: list[float], *inputs: Tensor) -> Tensor:

@@ -69,7 +69,9 @@ def test_so_does_the_triton_path(step_on_meta, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     resnet = {"backbone": "resnet18", "pretrained": False, "fuse_backbone": True}
     assert step_on_meta("ncl+mcc+leco", loader="triton", **resnet)["loss"].is_meta
-    assert {kernel.fn.__module__.rpartition(".")[2] for kernel in launches} == {
+    modules = [kernel.fn.__module__.rpartition(".")[2] for kernel in launches]
+    assert modules.count("augment") == 2 * 5
+    assert set(modules) == {
         *("augment", "batch_norm", "max_pool"),
         *("cross_correlation", "instance_correlation", "mcc", "leco"),
     }
