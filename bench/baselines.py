@@ -8,7 +8,7 @@ import random
 import time
 import warnings
 from collections.abc import Callable
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,12 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 
+from fastuda import losses
 from fastuda.backends import DTYPES, autocast, cores, keep_freed_memory
 from fastuda.config import make_config
 from fastuda.data.images import stored_size
 from fastuda.data.index import Index
 from fastuda.kernels.operations import GREY, SLOTS, Op
-from fastuda.losses import dispatch
 from fastuda.memory.bank import Bank
 from fastuda.memory.search import torch_search
 from fastuda.methods import Context, Embeddings, Outputs, Survey, Term
@@ -34,7 +34,7 @@ from fastuda.models.preprocessing import Preprocessing
 from fastuda.pipelines.plan import operation_arguments
 from fastuda.pipelines.torch_loader import apply_operation
 from fastuda.training.job import Job
-from fastuda.training.replay import Replay
+from fastuda.training.replay import EAGER_STEPS, Replay
 from fastuda.training.step import views_needed
 
 
@@ -65,14 +65,19 @@ class Files(Dataset[Any]):
         return row, self.index.labels[row], *(view(image) for view in self.views)
 
 
+def data_loader(files: Files, batch: int, workers: int, **options: Any) -> DataLoader[Any]:
+    """Workers fork. Python 3.14's default would have each import torch again, and charge that to the baseline."""
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # the usual loop has 4 workers on any machine
+    return DataLoader(files, batch, num_workers=workers, multiprocessing_context="fork" if workers else None, **options)
+
+
 def endless(job: Job, workers: int, **options: Any) -> Any:
     """Pairs of a source batch and a target batch, with no stall between epochs."""
-    warnings.filterwarnings("ignore", "This DataLoader will create")  # the usual loop has 4 workers on any machine
     loaders = []
     for index, strong in ((job.task.source, False), (job.task.target, True)):
         files = Files(index, job.model.preprocessing, strong)
         sampler = RandomSampler(files, num_samples=10**9)
-        loaders.append(DataLoader(files, job.config.batch_size, sampler=sampler, num_workers=workers, **options))
+        loaders.append(data_loader(files, job.config.batch_size, workers, sampler=sampler, **options))
     return zip(*loaders, strict=True)
 
 
@@ -101,7 +106,6 @@ def total_loss(terms: list[Term], outputs: Outputs) -> Tensor:
 
 def pytorch_loop(job: Job, device: torch.device, tuned: bool) -> Callable[[], object]:
     config, network, gpu = job.config, job.model.network.to(device).train(), device.type == "cuda"
-    dispatch.HAS_TRITON = False
     torch.backends.cudnn.benchmark = True
     sizes = (len(job.task.classes.names), len(job.task.source), len(job.task.target), config.batch_size)
     context = Context(*sizes, torch_search)
@@ -123,7 +127,8 @@ def pytorch_loop(job: Job, device: torch.device, tuned: bool) -> Callable[[], ob
         with autocast(device, dtype):
             features = backbone(torch.cat([source[2], *target[2:]]).contiguous(memory_format=layout))
         views = network.head(features).split(config.batch_size)
-        loss = total_loss(terms, Outputs(views, source[1], source[0], target[0], progress))
+        with losses.use("torch"):
+            loss = total_loss(terms, Outputs(views, source[1], source[0], target[0], progress))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -140,7 +145,7 @@ def floor(job: Job, device: torch.device) -> Callable[[], object]:
     torch.backends.cudnn.benchmark = True
     backbone = job.model.network.backbone.to(device, memory_format=torch.channels_last).train()
     forward = FusedResNet(backbone) if config.fuse_backbone else backbone
-    forward = torch.compile(forward, dynamic=False) if config.compile else forward
+    forward = torch.compile(forward, dynamic=False) if config.compile is True else forward
     images = torch.randn(3 * config.batch_size, 3, config.image_size, config.image_size, device=device)
     images = images.to(dtype, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(backbone.parameters(), 1e-4, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
@@ -153,8 +158,10 @@ def floor(job: Job, device: torch.device) -> Callable[[], object]:
         optimizer.step()
         return {}
 
-    run = Replay(step, device) if config.cuda_graphs else step
-    return lambda: run({})
+    if not config.cuda_graphs:
+        return lambda: step({})
+    replay, taken = Replay(step, device), count()
+    return lambda: replay.warm({}) if next(taken) < EAGER_STEPS else replay({})
 
 
 def head_step(method: str, context: Context, width: int, device: torch.device) -> Callable[[], object]:
@@ -166,7 +173,7 @@ def head_step(method: str, context: Context, width: int, device: torch.device) -
     head, batch = Head(width, context.classes).to(device), context.batch_size
     optimizer = torch.optim.SGD(nn.ModuleList([head, *terms]).parameters(), 1e-4, momentum=0.9, fused=True)
     features = torch.randn(views_needed(terms) * batch, width, device=device, requires_grad=True)
-    labels, source, target = (torch.randint(count, (batch,), device=device) for count in context[:3])
+    labels, source, target = (torch.randint(size, (batch,), device=device) for size in context[:3])
     progress = torch.tensor(0.5, device=device)
 
     def step() -> None:

@@ -55,8 +55,8 @@ class Contender:
         for count in (lead, steps):
             for _ in range(count):
                 self.step()
-            if self.device.type == "cuda":
-                torch.cuda.synchronize()
+            if self.device.type != "cpu":
+                torch.accelerator.synchronize()
             marks.append(time.perf_counter())
         return (marks[1] - marks[0]) / steps
 
@@ -75,14 +75,12 @@ class Contender:
         if self.trainer is None:
             return baselines.loader_seconds(self.job, LOADER_BATCHES)
         phase, started = self.trainer.phases()[-1], time.process_time()
-        for step in range(LOADER_BATCHES):
-            inputs = to_device(self.trainer.load(phase, step), self.device)
-            self.trainer.loader.render(inputs, DTYPES[self.job.config.precision])
+        for inputs in self.trainer.loader.finish(self.trainer.load(phase, step) for step in range(LOADER_BATCHES)):
+            self.trainer.loader.render(to_device(inputs, self.device), DTYPES[self.job.config.precision])
         return (time.process_time() - started) / LOADER_BATCHES
 
 
 def _serve(pipe: Connection, name: str, settings: dict[str, Any]) -> None:
-    multiprocessing.set_start_method("fork", force=True)  # what DataLoader's workers usually get
     contender = Contender(name, settings)
     for method, arguments in iter(pipe.recv, None):
         pipe.send(getattr(contender, method)(*arguments))
@@ -92,7 +90,8 @@ class Remote:
     """A Contender in a child process."""
 
     def __init__(self, name: str, settings: dict[str, Any]) -> None:
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["__main__", __name__])  # so that torch is imported once for all contenders
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, name, settings))
         self.process.start()

@@ -8,16 +8,18 @@ import sys
 import time
 from contextlib import suppress
 from importlib.util import find_spec
+from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, NamedTuple
 
 import checkout
+import prerequisites  # noqa: F401
 import torch
 import typer
 from generated import write_data_set
 
-from fastuda.backends import installed
+from fastuda.backends import installed, part_name
 from fastuda.diagnosis import describe_machine
 from fastuda.storage import write_json
 
@@ -31,34 +33,37 @@ class Stage(NamedTuple):
 
 
 def stages(scratch: Path, gpu: bool) -> dict[str, Stage]:
+    """The most valuable first. The GPU's training runs have the shape of the speed targets: ResNet-50 at 224 px."""
     source, target = write_data_set("toy", scratch)
     toy = ["--set=backbone=small_cnn", "--set=image_size=14", "--set=batch_size=8"]
-    model = (
-        ["--backbone=resnet18", "--set=pretrained=false", "--image-size=64", "--steps=300"]
-        if gpu
-        else [*toy, "--steps=30"]
-    )
-    train = ["-m", "fastuda", "train", "--source", source, "--target", target, "--method=ncl+mcc+leco", *model]
-    tests = ["-m", "gpu"] if gpu else ["tests/memory"]
-    race = ["bench/throughput.py", *(["--rounds=3"] if gpu else ["--rounds=1", "--data=toy", "--methods=ncl", *toy])]
+    model = ["--set=pretrained=false", "--steps=300"] if gpu else [*toy, "--steps=30"]
+    train = [
+        "-m",
+        "fastuda",
+        "train",
+        "--source",
+        source,
+        "--target",
+        target,
+        "--method=ncl+mcc+leco",
+        "--set=warmup=0",
+    ]
+
+    def training(name: str, seconds: float, *words: str) -> Stage:
+        return Stage([*train, *model, *words, "--out", scratch / name], seconds, scratch / name / "metrics.json")
+
+    tests = ["-m", "gpu", *(["-n", "6"] if find_spec("xdist") else [])] if gpu else ["tests/memory"]
+    race = ["bench/throughput.py", "--methods=ncl", *(["--rounds=3"] if gpu else ["--rounds=1", "--data=toy", *toy])]
     kernels, rates = scratch / "kernels.json", scratch / "rates.json"
-    return {
-        "tests": Stage(
-            [
-                "-m",
-                "pytest",
-                "-q",
-                "-p",
-                "no:cacheprovider",
-                *(["-n", "6"] if gpu and find_spec("xdist") else []),
-                *tests,
-            ],
-            100,
-        ),
-        "training": Stage([*train, "--out", scratch / "run"], 50, scratch / "run" / "metrics.json"),
+    found = {
+        "training": training("training", 110),
+        "fused": training("fused", 70, "--set=fuse_backbone=true"),
+        "tests": Stage(["-m", "pytest", "-q", "-p", "no:cacheprovider", *tests], 100),
+        "throughput": Stage([*race, "--json", rates], 240, rates),
         "kernels": Stage(["kernels/run.py", "--brief", "--no-plot", "--json", kernels], 80, kernels),
-        "throughput": Stage([*race, "--json", rates], DEADLINE_SECONDS, rates),
+        "compiled": training("compiled", 240, "--set=compile=true"),
     }
+    return {name: stage for name, stage in found.items() if gpu or name not in ("fused", "compiled")}
 
 
 def run_stage(stage: Stage, seconds: float, log: Path) -> dict[str, Any]:
@@ -79,17 +84,37 @@ def run_stage(stage: Stage, seconds: float, log: Path) -> dict[str, Any]:
     return {"state": state, "seconds": time.monotonic() - started, "result": result, "output": log.read_text()[-6000:]}
 
 
-def main(out: Annotated[Path, typer.Option("--out", "--json")] = Path("gpu_check.json")) -> None:
+def summary(done: dict[str, Any]) -> str:
+    lines = [f"{done['state']} in {done['seconds']:.0f} s"]
+    if "images_per_second" in (metrics := done["result"] or {}):
+        lines[0] += (
+            f", {metrics['images_per_second']:,.0f} images/s after {metrics['seconds']['setup']:.1f} s of set-up"
+        )
+        lines.append(", ".join(starmap(part_name, metrics["backends"].items())))
+    output = done["output"].strip().splitlines()
+    lines += [line for line in output if line.startswith("Warning:")] if done["state"] == "ok" else output[-3:]
+    return "\n  ".join(lines)
+
+
+def main(
+    out: Annotated[Path, typer.Option("--out", "--json")] = Path("gpu_check.json"),
+    only: Annotated[list[str] | None, typer.Option(help="Run just this stage, with all the time there is.")] = None,
+) -> None:
     started, gpu = time.monotonic(), torch.cuda.is_available()
     report: dict[str, Any] = {"format_version": 1, "rehearsal": not gpu, "hardware": describe_machine(), "stages": {}}
     report["installed"] = {name: installed(name) for name in ("triton", "dali", "faiss")}
+    write_json(out, report)
     with TemporaryDirectory() as folder:
         os.environ |= {"HF_HUB_OFFLINE": "1", "FASTUDA_CACHE": f"{folder}/cache"}
-        for name, stage in stages(Path(folder), gpu).items():
+        known = stages(Path(folder), gpu)
+        for name in set(only or ()) - known.keys():
+            raise typer.BadParameter(f"{name} is none of {', '.join(known)}.")
+        for name in only or known:
             left = DEADLINE_SECONDS - (time.monotonic() - started)
-            done = report["stages"][name] = run_stage(stage, min(stage.seconds, left), Path(folder, "log"))
-            print(f"{name}: {done['state']} in {done['seconds']:.0f} s", flush=True)
+            seconds = left if only else min(known[name].seconds, left)
+            done = report["stages"][name] = run_stage(known[name], seconds, Path(folder, "log"))
             write_json(out, report)
+            print(f"{name}: {summary(done)}", flush=True)
     print(f"Wrote {out}")
     sys.exit(any(stage["state"] != "ok" for stage in report["stages"].values()))
 

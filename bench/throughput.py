@@ -29,12 +29,12 @@ from fastuda.training.launch import launched_processes, make_accelerator, on_fir
 
 QUICK = {"backbone": "resnet18.tv_in1k", "image_size": 112}
 # Untimed and timed steps of a round.
-ROUND = {"cpu": (1, 6), "cuda": (40, 60)}
+ROUND = {"cpu": (1, 6), "mps": (5, 20), "cuda": (40, 60)}
 
 
 def build_cache(job: Job) -> float:
     config, started = job.config, time.perf_counter()
-    open_store([job.task.source, job.task.target], config.image_size, config.loader, torch.device(config.device), True)
+    open_store([job.task.source, job.task.target], config.image_size, config.decoder, torch.device(config.device), True)
     return time.perf_counter() - started
 
 
@@ -125,7 +125,8 @@ def main(
         rates: dict[str, dict[str, float]] = {}
         if launched_processes() == 1:
             job = make_job(make_config(settings))
-            config, cache_seconds = job.config, build_cache(job)
+            cache_seconds = build_cache(job)
+            settings["compile"] = job.config.compile is True  # `auto` goes by a run's length, and a race has none
             print(f"Building the cache took {cache_seconds:.1f} s.")
         for method in methods.split(","):
             ours = settings | {"method": method}
@@ -135,8 +136,8 @@ def main(
             else:
                 entrants = dict.fromkeys(["fastuda", *BASELINES], ours)
                 if variants:
-                    entrants |= {"streamed": ours | {"cache": False}, "other": ours | {"compile": not config.compile}}
-                results = race(entrants, rounds, config.device)
+                    entrants |= {"streamed": ours | {"cache": False}, "other": ours | {"compile": not ours["compile"]}}
+                results = race(entrants, rounds, job.config.device)
                 show(method, results, cache_seconds)
                 rates[method] = {name: median(each["rates"]) for name, each in results.items()}
             if json and is_first_process():

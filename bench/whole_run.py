@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import checkout  # noqa: F401
 import torch
 import typer
-from baselines import Files
+from baselines import Files, data_loader
 from tabulate import tabulate
 from throughput import QUICK
 from torchvision import transforms
@@ -49,7 +49,7 @@ def usual_pass(job: Job) -> None:
     files = Files(job.task.target, job.model.preprocessing, strong=False)
     files.views[0].transforms[:2] = [transforms.CenterCrop(job.config.image_size)]
     network = job.model.network.to(job.config.device).eval()
-    for _, _, images in torch.utils.data.DataLoader(files, 32, num_workers=4):
+    for _, _, images in data_loader(files, 32, workers=4):
         network(images.to(job.config.device)).p.cpu()
 
 

@@ -12,6 +12,7 @@ from fastuda.errors import FastudaError
 from fastuda.methods.registry import idle_options
 from fastuda.recipes import recipe_settings
 from fastuda.run import Run
+from fastuda.training.folder import left_to_auto
 from fastuda.training.train import run_training
 
 
@@ -37,6 +38,7 @@ def train(
     )
     if resume and recipe is None and "source" not in given and (folder / layout.CONFIG).exists():
         recipe = folder / layout.CONFIG
+        given = dict.fromkeys(left_to_auto(folder), "auto") | given
     run_training(layered_config(recipe, given), folder, resume, module)
     return Run(folder, module)
 

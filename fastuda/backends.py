@@ -1,10 +1,11 @@
-"""The fixed rules behind `auto`, and errors for back ends that are asked for and missing."""
+"""What `auto` may pick, in order of preference, and errors for back ends that are asked for and missing."""
 
 import ctypes
 import os
 import platform
 from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,7 +23,24 @@ OPTIONAL = {
     "onnx": ("onnxscript", "onnx onnxscript"),
 }
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-COMPILE_FROM_STEPS = 2000
+# The form of each part that the others are tested against.
+PLAIN = {"device": "cpu", "precision": "fp32", "decoder": "pillow", "compile": False, "cuda_graphs": False}
+PLAIN |= dict.fromkeys(["loader", "knn", "losses"], "torch")
+# The resized images may take this much of a GPU's memory. The rest is left to the network.
+RESIDENT_SHARE = 0.4
+# With this many images a view, a GPU's own BatchNorm statistics are as good as those of the papers' whole batch.
+OWN_STATISTICS_FROM = 32
+
+# Each setting's values, best first.
+Choices = dict[str, list[Any]]
+
+
+class Needs(NamedTuple):
+    """What the rules must know about a run beside its settings."""
+
+    processes: int = 1
+    capturable: bool = True
+    pixel_bytes: int = 0  # of all resized images
 
 
 def installed(backend: str) -> bool:
@@ -56,88 +74,108 @@ def keep_freed_memory() -> None:
         libc.mallopt(trim_threshold, 2**31 - 1)
 
 
-def pick_device(asked: str) -> str:
-    if asked not in ("auto", "cpu", "cuda"):
-        raise FastudaError(f"The device must be auto, cpu or cuda, not {asked!r}.")
-    if asked == "cuda" and not torch.cuda.is_available():
-        raise FastudaError("device=cuda was asked for, but PyTorch sees no GPU. Use device=cpu or device=auto.")
-    use_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
-    return asked if asked != "auto" else "cuda" if torch.cuda.is_available() and not use_cpu else "cpu"
+def part_name(setting: str, value: object) -> str:
+    """As the user would write it."""
+    return f"{setting}={str(value).lower()}"
 
 
-def pick_precision(asked: str, device: str) -> str:
+def device_choices(asked: str, processes: int = 1) -> list[str]:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available() and processes == 1, "cpu": True}
+    if asked not in ("auto", *present):
+        raise FastudaError(f"The device must be auto, cpu, cuda or mps, not {asked!r}.")
+    if asked != "auto":
+        if not present[asked]:
+            raise FastudaError(f"device={asked} was asked for, but PyTorch sees no such GPU. Use device=cpu or auto.")
+        return [asked]
+    if os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true"):
+        return ["cpu"]
+    # Processes that have met on their GPUs cannot move to the CPU.
+    return [name for name, there in present.items() if there][: None if processes == 1 else 1]
+
+
+def precision_choices(asked: str, device: str) -> list[str]:
     launcher = os.environ.get("ACCELERATE_MIXED_PRECISION", "")
     asked = launcher if asked == "auto" and launcher in DTYPES else asked
     if asked not in ("auto", *DTYPES):
         raise FastudaError(f"The precision must be auto, fp32, bf16 or fp16, not {asked!r}.")
-    if asked == "fp16" and device == "cpu":
-        raise FastudaError("precision=fp16 needs a GPU. Use bf16 or fp32 on the CPU.")
+    if asked == "fp16" and device != "cuda":
+        raise FastudaError(f"precision=fp16 needs a GPU with CUDA. Use bf16 or fp32 with device={device}.")
     if asked != "auto":
-        return asked
+        return [asked]
     if device == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+        return ["bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16", "fp32"]
+    return ["bf16", "fp32"] if device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16") else ["fp32"]
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
-    """For passes outside the training step, whose precision Accelerate sets."""
-    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+    """For passes outside the training step, whose precision Accelerate sets. Cached casts cannot be captured."""
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype, cache_enabled=False)
+
+
+def seed_device(device: torch.device, seed: int) -> None:
+    if device.type in ("cuda", "mps"):
+        torch.get_device_module(device).manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
+
+
+def is_nvidia(device: str) -> bool:
+    """AMD's ROCm also calls its devices `cuda`, but the kernels, DALI and FAISS are written for NVIDIA's."""
+    return device == "cuda" and torch.version.hip is None
 
 
 def triton_runs_on(device: str) -> bool:
-    return installed("triton") and (device == "cuda" or os.environ.get("TRITON_INTERPRET") == "1")
+    return installed("triton") and (is_nvidia(device) or os.environ.get("TRITON_INTERPRET") == "1")
 
 
-def pick_loader(asked: str, device: str) -> str:
+def _library_choices(setting: str, asked: str, device: str, preferred: list[str]) -> list[Any]:
     if asked == "auto":
-        return next((name for name in ("dali", "triton") if device == "cuda" and installed(name)), "torch")
+        return [*filter(installed, preferred), PLAIN[setting]]
     require(asked)
     if asked == "triton" and not triton_runs_on(device):
-        raise FastudaError("--loader triton needs a GPU. Use --loader torch or dali on the CPU.")
-    return asked
+        raise FastudaError(
+            f"{setting}=triton needs an NVIDIA GPU, or TRITON_INTERPRET=1 to try it on the CPU. Use {setting}=torch."
+        )
+    return [asked]
 
 
-def pick_knn(asked: str, device: str) -> str:
-    def faiss_sees_gpu() -> bool:
-        import faiss
-
-        return bool(faiss.get_num_gpus())
-
-    if asked == "auto":
-        return "faiss" if device == "cuda" and installed("faiss") and faiss_sees_gpu() else "torch"
-    require(asked)
-    if asked == "faiss" and device == "cuda" and not faiss_sees_gpu():
-        raise FastudaError(f"This FAISS has no GPU support. Use --knn torch, or: {install_command('faiss')}")
-    return asked
+def _synchronises(config: Config, processes: int) -> bool:
+    if config.sync_batchnorm == "auto":
+        return config.batch_size // processes < OWN_STATISTICS_FROM
+    return config.sync_batchnorm
 
 
 def _trains_in_one_piece(config: Config, processes: int) -> bool:
     """Synchronised BatchNorm stops the backbone at every layer."""
-    return not config.freeze_backbone and not (processes > 1 and config.sync_batchnorm)
+    return not config.freeze_backbone and not (processes > 1 and _synchronises(config, processes))
 
 
-def resolve_backends(config: Config, processes: int, capturable: bool) -> Config:
-    """Replace each `auto` by what the rules pick on this machine."""
-    device = pick_device(config.device)
-    gpu = device == "cuda"
-    can_capture = gpu and processes == 1 and capturable
+def choices_on(device: str, config: Config, needs: Needs) -> Choices:
+    """A setting that the user gave has that one choice. `compile` stays `auto` where the run's length decides."""
+    nvidia = is_nvidia(device)
+    can_capture = device == "cuda" and needs.processes == 1 and needs.capturable
     if config.cuda_graphs is True and not can_capture:
         raise FastudaError("cuda_graphs=true needs one GPU process and terms that can be captured. Use auto.")
-    for tracker in config.trackers:
-        require(tracker)
-    can_compile = gpu and installed("triton") and _trains_in_one_piece(config, processes) and not config.fuse_backbone
-    compile_pays = can_compile and config.steps >= COMPILE_FROM_STEPS
-    # The user's own module may read values back, which a capture forbids.
-    capture_is_safe = can_capture and (config.backbone != CUSTOM_BACKBONE or config.freeze_backbone)
-    picked = {
-        "device": device,
-        "loader": pick_loader(config.loader, device),
-        "knn": pick_knn(config.knn, device),
-        "precision": pick_precision(config.precision, device),
-        "compile": compile_pays if config.compile == "auto" else config.compile,
-        "cuda_graphs": capture_is_safe if config.cuda_graphs == "auto" else config.cuda_graphs,
+    # The user's own module may branch in Python, which a capture would fix for good.
+    capture = can_capture and nvidia and (config.backbone != CUSTOM_BACKBONE or config.freeze_backbone)
+    can_compile = nvidia and _trains_in_one_piece(config, needs.processes) and not config.fuse_backbone
+    memory = torch.cuda.get_device_properties().total_memory if nvidia else 0
+    resident = config.cache and needs.pixel_bytes <= RESIDENT_SHARE * memory
+    preferred = {
+        "loader": (["triton", "dali"] if resident else ["dali", "triton"]) if nvidia else [],
+        "decoder": ["dali"] if config.loader == "dali" or (nvidia and config.loader != "torch") else [],
+        "knn": ["faiss"] if nvidia else [],
+        "losses": ["triton"] if nvidia else [],
     }
-    return config.model_copy(update=picked)
+    return {
+        "precision": precision_choices(config.precision, device),
+        **{name: _library_choices(name, getattr(config, name), device, each) for name, each in preferred.items()},
+        "cuda_graphs": ([True, False] if capture else [False])
+        if config.cuda_graphs == "auto"
+        else [config.cuda_graphs],
+        "compile": [False if config.compile == "auto" and not can_compile else config.compile],
+        "sync_batchnorm": [_synchronises(config, needs.processes)],
+    }
 
 
 def check_fusing(config: Config, processes: int, plain_resnet: bool) -> None:

@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 from fastuda.config import Config, make_config
 from fastuda.console import progress
 from fastuda.data.cache import fingerprint
-from fastuda.data.images import decode, decode_with_pillow, read_each, stored_size
+from fastuda.data.images import Decoder, decode, read_each, stored_size
 from fastuda.data.index import UNLABELLED, Integers
 from fastuda.data.reader import PathLike, read_task
 from fastuda.errors import FastudaError, UnreadableImages, machine_errors
@@ -94,7 +94,7 @@ def _draw_sheet(source: list[str], target: list[str], config: Config, file: Path
     paths, size, caption = source + target, config.image_size, 24
     rows = np.split(np.arange(len(paths)), [len(source)])
     plan = Planner(rows[0], rows[1], SHEET_COLUMNS, size, config.augment, config.seed).step(0, Views.STRONG_TARGET).plan
-    views = apply_plan(list(decode_with_pillow([paths[row] for row in plan.rows], stored_size(size))), plan, size)
+    views = apply_plan(list(Decoder()([paths[row] for row in plan.rows], stored_size(size))), plan, size)
     pitch = SHEET_CELL + 4
     sheet = Image.new("RGB", (SHEET_COLUMNS * pitch + 4, len(SHEET_ROWS) * (pitch + caption)), "#222")
     for row, title in enumerate(SHEET_ROWS):

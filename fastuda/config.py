@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -82,14 +82,16 @@ class Config(Section):
     holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.05
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     loader: Literal["auto", "dali", "torch", "triton"] = "auto"
+    decoder: Literal["auto", "dali", "pillow"] = "auto"
+    losses: Literal["auto", "triton", "torch"] = "auto"
     knn: Literal["auto", "faiss", "torch"] = "auto"
     precision: Precision = "auto"
     fuse_backbone: bool = False
     compile: Switch = "auto"
     cuda_graphs: Switch = "auto"
-    sync_batchnorm: bool = True
+    sync_batchnorm: Switch = "auto"
     cache: bool = True
 
     checkpoint_every: Count = 1000
@@ -114,18 +116,19 @@ class Config(Section):
         return tomli_w.dumps({"format_version": CONFIG_VERSION, **self.settings()})
 
 
-BACKEND_SETTINGS = {"device", "loader", "knn", "precision", "fuse_backbone", "compile", "cuda_graphs"}
+BACKEND_SETTINGS = {
+    *("device", "loader", "decoder", "losses", "knn", "precision"),
+    *("fuse_backbone", "compile", "cuda_graphs", "sync_batchnorm"),
+}
 FROZEN_DEFAULTS = {"steps": 1500, "warmup": 0.2, "label_smoothing": 0.1, "rebalance": True}
 ADAMW_DEFAULTS = {"lr": 1e-3, "backbone_lr_scale": 0.01, "weight_decay": 0.05}
-
-SectionT = TypeVar("SectionT", bound=Section)
 
 
 def split_method(method: str) -> list[str]:
     return [name.strip().lower() for name in method.split("+")]
 
 
-def validate(kind: type[SectionT], values: Mapping[str, Any], prefix: str = "") -> SectionT:
+def validate[SectionT: Section](kind: type[SectionT], values: Mapping[str, Any], prefix: str = "") -> SectionT:
     """Build a section, or raise one short error that names the option."""
     try:
         return kind.model_validate(values)

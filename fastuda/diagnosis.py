@@ -1,23 +1,28 @@
 """`fastuda.doctor`: the machine, and whether each back end works on it."""
 
-import os
 import platform
 import shutil
 import subprocess
-import sys
 from contextlib import suppress
 from importlib.metadata import packages_distributions, version
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from fastuda import backends
+from fastuda.backends import part_name
+from fastuda.config import make_config
 from fastuda.data.cache import cache_folder
-from fastuda.threads import prefetch
+from fastuda.training.launch import own_device
+from fastuda.vetting import failed_parts
 
-TESTED = ("torch", "triton", "dali", "faiss")
-TIMEOUT_SECONDS = 180
+LIBRARY_PARTS = {
+    "triton": ["losses=triton", "loader=triton"],
+    "dali": ["decoder=dali", "loader=dali"],
+    "faiss": ["knn=faiss"],
+}
 
 
 class Finding(NamedTuple):
@@ -49,36 +54,35 @@ def describe_machine() -> dict[str, str]:
     }
 
 
-def _examine(name: str) -> Finding:
-    if name != "torch" and not backends.installed(name):
+def _examine(name: str, parts: list[str], failures: dict[str, str], device: str) -> Finding:
+    if name in backends.OPTIONAL and not backends.installed(name):
         return Finding(name, "missing", backends.install_command(name))
-    if name not in TESTED:
+    if not parts:
         return Finding(name, "ok", "installed")
-    gpu = backends.pick_device("auto") == "cuda"
-    # In a process of its own, because a broken GPU library may crash rather than raise.
-    try:
-        done = subprocess.run(
-            [sys.executable, "-m", "fastuda.selftest", name],
-            env=os.environ | ({} if gpu else {"TRITON_INTERPRET": "1"}),
-            capture_output=True,
-            text=True,
-            timeout=TIMEOUT_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return Finding(name, "failed", f"no answer in {TIMEOUT_SECONDS} s")
-    if done.returncode:
-        return Finding(name, "failed", done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
+    if causes := [f"{part}: {failures[part]}" for part in parts if part in failures]:
+        return Finding(name, "failed", "; ".join(causes))
     packages = [each for each in packages_distributions().get("nvidia" if name == "dali" else name, []) if name in each]
-    where = "on the GPU" if gpu else "in the interpreter" if name == "triton" else "on the CPU"
+    where = "on the GPU" if device != "cpu" else "in the interpreter" if name == "triton" else "on the CPU"
     return Finding(name, "ok", f"{version(packages[0]) if packages else 'it'} matches its reference {where}")
 
 
 def doctor() -> Diagnosis:
-    device = backends.pick_device("auto")
-    picks = (backends.pick_loader, backends.pick_knn, backends.pick_precision)
-    loader, knn, precision = (pick("auto", device) for pick in picks)
+    device = backends.device_choices("auto")[0]
+    choices = backends.choices_on(device, make_config({"source": ".", "target": "."}), backends.Needs())
+    halves = [part_name("precision", value) for value in choices["precision"] if value != "fp32"]
+    parts = {"torch": [f"device={device}", *halves]}
+    if backends.is_nvidia(device):
+        parts |= {"cuda_graphs": ["cuda_graphs=true"], "compile": ["compile=true"]}
+    if backends.is_nvidia(device) or device == "cpu":
+        parts |= {name: each for name, each in LIBRARY_PARTS.items() if backends.installed(name)}
+    failures = failed_parts(chain(*parts.values()), own_device(device))
+    picks = (
+        next(part for value in choices[setting] if (part := part_name(setting, value)) not in failures)
+        for setting in ("loader", "decoder", "losses", "knn", "precision", "cuda_graphs")
+    )
     machine = describe_machine() | {
-        "auto picks": f"device={device}, loader={loader}, knn={knn}, precision={precision}",
+        "auto picks": "device=cpu" if f"device={device}" in failures else ", ".join([f"device={device}", *picks]),
         "cache": str(cache_folder()),
     }
-    return Diagnosis(machine, list(prefetch(_examine, ["torch", *backends.OPTIONAL], min(backends.cores(), 4))))
+    names = dict.fromkeys([*parts, *backends.OPTIONAL])
+    return Diagnosis(machine, [_examine(name, parts.get(name, []), failures, device) for name in names])

@@ -47,6 +47,13 @@ def machine_errors(advice: str = "") -> Iterator[None]:
         ) from error
 
 
+def one_line(error: BaseException) -> str:
+    """A library's error for a message. The innermost cause says most, and its first line is the summary."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
 def some(items: Iterable[str], total: int, limit: int = 3) -> str:
     """The first few of `total` items, for a message."""
     shown = ", ".join(islice(items, limit))

@@ -4,17 +4,15 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from multiprocessing import TimeoutError as PoolTimeout
 from multiprocessing.pool import AsyncResult, ThreadPool
-from typing import TypeVar
 
 from fastuda.errors import FastudaError
 
 STALL_SECONDS = 600
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def prefetch(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result, None, None]:
+def prefetch[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Generator[Result, None, None]:
     """`map(work, items)`, a bounded distance ahead of the consumer. With no threads it runs inline."""
     if threads == 0:
         yield from map(work, items)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -56,3 +57,14 @@ def child_environment(**extra):
     inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     return inherited | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"} | extra
+
+
+def python(*words, **variables):
+    environment = child_environment(GLOO_SOCKET_IFNAME="lo", **variables)
+    command = [sys.executable, *map(str, words)]
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=280)
+
+
+def torchrun(processes, *words, **variables):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    return python(*launcher, f"--nproc-per-node={processes}", *words, **variables)

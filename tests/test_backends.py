@@ -1,38 +1,94 @@
 """The rules behind `auto` on a GPU, and what can be fused."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from fastuda import FastudaError
-from fastuda.backends import check_fusing, resolve_backends
+from fastuda.backends import PLAIN, Needs, check_fusing, choices_on, device_choices
 from fastuda.config import make_config
 
 pytest.importorskip("triton")
 
+GB = 10**9
+
 
 @pytest.fixture
-def resolved(monkeypatch):
-    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
-    fixed = {"source": ".", "target": ".", "device": "cuda", "knn": "torch", "precision": "bf16"}
-    return lambda processes=1, **settings: resolve_backends(make_config(fixed | settings), processes, capturable=True)
+def choices(monkeypatch):
+    """On a GPU of 80 GB, with every library installed."""
+    monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda including_emulation: True)
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda: SimpleNamespace(total_memory=80 * GB))
+    monkeypatch.setattr("fastuda.backends.installed", lambda name: True)
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+
+    def choose(device="cuda", processes=1, pixel_bytes=GB, **settings):
+        config = make_config({"source": ".", "target": "."} | settings)
+        return choices_on(device, config, Needs(processes, True, pixel_bytes))
+
+    return choose
 
 
 @pytest.mark.parametrize(
     ("case", "compiled", "captured"),
     [
-        ({}, True, True),
-        ({"steps": 100}, False, True),
+        ({}, "auto", True),
         ({"fuse_backbone": True}, False, True),
         ({"freeze_backbone": True, "steps": 10_000}, False, True),
-        ({"backbone": "custom"}, True, False),
+        ({"backbone": "custom"}, "auto", False),
         ({"processes": 2}, False, False),
-        ({"processes": 2, "sync_batchnorm": False}, True, False),
+        ({"processes": 2, "batch_size": 64}, "auto", False),
+        ({"processes": 2, "sync_batchnorm": False}, "auto", False),
         ({"device": "cpu"}, False, False),
     ],
     ids=str,
 )
-def test_what_is_compiled_and_captured(resolved, case, compiled, captured):
-    config = resolved(**case)
-    assert (config.compile, config.cuda_graphs) == (compiled, captured)
+def test_what_is_compiled_and_captured(choices, case, compiled, captured):
+    found = choices(**case)
+    assert (found["compile"][0], found["cuda_graphs"][0]) == (compiled, captured)
+
+
+@pytest.mark.parametrize(
+    ("case", "loaders", "decoders"),
+    [
+        ({}, "triton dali torch", "dali pillow"),
+        ({"pixel_bytes": 41 * GB}, "dali triton torch", "dali pillow"),
+        ({"cache": False}, "dali triton torch", "dali pillow"),
+        ({"loader": "torch"}, "torch", "pillow"),
+        ({"device": "cpu", "loader": "dali"}, "dali", "dali pillow"),
+    ],
+    ids=str,
+)
+def test_who_decodes_and_who_makes_the_views(choices, case, loaders, decoders):
+    found = choices(**case)
+    assert (found["loader"], found["decoder"]) == (loaders.split(), decoders.split())
+
+
+@pytest.mark.parametrize(
+    ("processes", "batch", "asked", "expected"),
+    [
+        (8, 32, "auto", True),
+        (8, 248, "auto", True),
+        (8, 256, "auto", False),
+        (8, 256, True, True),
+        (2, 4, False, False),
+    ],
+)
+def test_batchnorm_is_synchronised_only_for_small_shares(choices, processes, batch, asked, expected):
+    assert choices(processes=processes, batch_size=batch, sync_batchnorm=asked)["sync_batchnorm"] == [expected]
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+def test_amd_and_apple_take_the_plain_path(choices, monkeypatch, device):
+    monkeypatch.setattr("torch.version.hip", "7.2" if device == "cuda" else None)
+    found = choices(device)
+    assert all(found[name] == [PLAIN[name]] for name in PLAIN.keys() - {"device", "precision"})
+    with pytest.raises(FastudaError, match="losses=triton needs an NVIDIA GPU"):
+        choices(device, losses="triton")
+
+
+def test_several_processes_have_one_choice_of_device(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert (device_choices("auto"), device_choices("auto", 2)) == (["cuda", "cpu"], ["cuda"])
 
 
 @pytest.mark.parametrize(
@@ -46,7 +102,8 @@ def test_what_is_compiled_and_captured(resolved, case, compiled, captured):
     ],
     ids=str,
 )
-def test_fusing_that_cannot_be_done_is_refused(resolved, settings, processes, plain_resnet):
-    check_fusing(resolved(fuse_backbone=True), 1, plain_resnet=True)
+def test_fusing_that_cannot_be_done_is_refused(settings, processes, plain_resnet):
+    fused = {"source": ".", "target": ".", "device": "cuda", "fuse_backbone": True, "compile": False}
+    check_fusing(make_config(fused), 1, plain_resnet=True)
     with pytest.raises(FastudaError, match="fuse_backbone=true needs"):
-        check_fusing(resolved(processes, fuse_backbone=True, **settings), processes, plain_resnet)
+        check_fusing(make_config(fused | settings), processes, plain_resnet)

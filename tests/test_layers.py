@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 from tests.support import ROOT
 
 LOWEST_FIRST = [
-    "errors text layout console threads storage config backends",
+    "errors text layout console threads storage config backends vetting",
     "kernels",
     "losses memory data",
     "models",
@@ -15,7 +15,7 @@ LOWEST_FIRST = [
     "evaluation",
     "training",
     "recipes",
-    "api run sweeps checking reporting diagnosis selftest demonstration",
+    "api run sweeps checking reporting diagnosis demonstration",
     "cli __main__",
 ]
 LEVELS = {part: level for level, parts in enumerate(LOWEST_FIRST) for part in parts.split()}

@@ -11,7 +11,7 @@ from fastuda.errors import FastudaError
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `fastuda train`.")]
 Root = Annotated[Path | None, Option(help="Folder that a list's relative paths start from. Default: the list's own.")]
 ReplacePrefix = Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rewrite the start of a list's paths.")]
-Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 Precision = Annotated[str, Option(help="fp32, or for speed bf16, fp16 or auto.")]
 Backbone = Annotated[str | None, Option(help="A timm model name. Default: resnet50.tv_in1k.")]
 Weights = Annotated[Path | None, Option(help="The backbone's weights from a file, for offline use.")]

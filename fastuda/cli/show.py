@@ -34,7 +34,9 @@ def _accuracy(metrics: dict[str, Any]) -> str:
 
 def show_run(run: "Run") -> None:
     metrics = run.metrics
-    print(f"Trained {metrics['steps']:,} steps at {metrics['images_per_second']:,.0f} images/s into {run.folder}")
+    setup = sum(metrics["seconds"].get(part, 0) for part in ("prepare", "setup"))
+    rate = f"{metrics['images_per_second']:,.0f} images/s, after {setup:,.1f} s of set-up"
+    print(f"Trained {metrics['steps']:,} steps at {rate}, into {run.folder}")
     role = "Test" if run.config.test else "Target"
     print(
         "The target has no labels, so its accuracy is unknown."

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +16,6 @@ MAX_PIXELS = 170_000_000
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "TIFF", "PPM")
 
 Pixels = NDArray[np.uint8]
-# Paths and a side length to an array of n x side x side x 3.
-Decoder = Callable[[Sequence[str], int], Pixels]
-Result = TypeVar("Result")
 
 
 def stored_size(image_size: int) -> int:
@@ -52,7 +48,7 @@ def decode(path: str, side: int) -> Pixels:
         return np.asarray(to_rgb(image).resize((side, side), Image.Resampling.BILINEAR))
 
 
-def read_each(read: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
+def read_each[Result](read: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
     """Read files in parallel, and name every one that fails."""
     reasons: dict[str, str] = {}
 
@@ -76,5 +72,13 @@ def read_each(read: Callable[[str], Result], paths: Sequence[str]) -> list[Resul
     return results
 
 
-def decode_with_pillow(paths: Sequence[str], side: int) -> Pixels:
-    return np.stack(read_each(lambda path: decode(path, side), paths))
+class Decoder:
+    """Files to an array of n x side x side x 3. This one uses Pillow."""
+
+    name = "pillow"  # part of the cache's keys
+
+    def __call__(self, paths: Sequence[str], side: int) -> Pixels:
+        return np.stack(read_each(lambda path: decode(path, side), paths))
+
+    def close(self) -> None:
+        """Free what the decoder holds. It can still be called afterwards."""

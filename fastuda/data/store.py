@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fastuda.console import warn
 from fastuda.data.cache import cached_array, fingerprint
-from fastuda.data.images import Decoder, Pixels, decode_with_pillow, read_each
+from fastuda.data.images import Decoder, Pixels, read_each
 from fastuda.data.index import Index, Integers
 
 
@@ -59,7 +59,7 @@ class Domain:
     pixels: Pixels | None = None
 
 
-def open_domain(index: Index, side: int, decoder: Decoder, decoder_name: str, cache: bool) -> Domain:
+def open_domain(index: Index, side: int, decoder: Decoder, cache: bool) -> Domain:
     """Decode every image once, so that unreadable ones are named now, and keep the pixels if there is room."""
     digests = content_digests(index)
     order = np.lexsort((index.labels, digests))
@@ -70,7 +70,7 @@ def open_domain(index: Index, side: int, decoder: Decoder, decoder_name: str, ca
         try:
             pixels = cached_array(
                 "Decoding images",
-                recipe=f"pixels by {decoder_name}",
+                recipe=f"pixels by {decoder.name}",
                 shape=(len(paths), side, side, 3),
                 fill=lambda start, stop: decoder(paths[start:stop], side),
                 **shared,
@@ -93,9 +93,8 @@ def open_domain(index: Index, side: int, decoder: Decoder, decoder_name: str, ca
 class ImageStore:
     """Several domains under one row numbering."""
 
-    def __init__(self, domains: Sequence[Domain], side: int) -> None:
-        self.domains = domains
-        self.side = side
+    def __init__(self, domains: Sequence[Domain], side: int, decoder: Decoder) -> None:
+        self.domains, self.side, self.decoder = domains, side, decoder
         self.starts = np.cumsum([0, *(len(domain.paths) for domain in domains)])
         self.cached = all(domain.pixels is not None for domain in domains)
 
@@ -117,5 +116,5 @@ class ImageStore:
         """The images of `rows`: views of the cache, or freshly decoded."""
         places = [(self.domains[domain], row) for domain, row in self.locate(rows)]
         streamed = [domain.paths[row] for domain, row in places if domain.pixels is None]
-        decoded = iter(decode_with_pillow(streamed, self.side) if streamed else ())
+        decoded = iter(self.decoder(streamed, self.side) if streamed else ())
         return [next(decoded) if domain.pixels is None else domain.pixels[row] for domain, row in places]

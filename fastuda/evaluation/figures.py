@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.manifold import TSNE
 
-from fastuda.data.images import decode_with_pillow
+from fastuda.data.images import Decoder
 from fastuda.errors import UnreadableImages
 from fastuda.evaluation.snapshot import Snapshot
 
@@ -79,7 +79,7 @@ def confusion_picture(snapshot: Snapshot, side: int = 400) -> str:
 def thumbnail(path: str) -> str | None:
     """None if the image has gone."""
     try:
-        pixels = decode_with_pillow([path], THUMBNAIL)[0]
+        pixels = Decoder()([path], THUMBNAIL)[0]
     except UnreadableImages:
         return None
     buffer = io.BytesIO()

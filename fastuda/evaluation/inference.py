@@ -7,8 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastuda.backends import DTYPES, autocast, keep_freed_memory, pick_device, pick_loader, pick_precision
-from fastuda.console import progress
+from fastuda.backends import (
+    DTYPES,
+    autocast,
+    device_choices,
+    installed,
+    is_nvidia,
+    keep_freed_memory,
+    precision_choices,
+)
+from fastuda.console import progress, warn
 from fastuda.data.images import stored_size
 from fastuda.errors import UnreadableImages
 from fastuda.models.file import Model
@@ -17,20 +25,33 @@ from fastuda.pipelines.choose import make_decoder
 from fastuda.pipelines.plan import center_plan
 from fastuda.pipelines.torch_loader import apply_plan
 from fastuda.threads import prefetch
+from fastuda.vetting import failed_parts
+
+# For fewer files, DALI's self-test would take longer than Pillow's decoding.
+DALI_FROM_IMAGES = 2000
+
+
+def _decoder_for(images: int, device: torch.device) -> str:
+    if images < DALI_FROM_IMAGES or not (is_nvidia(device.type) and installed("dali")):
+        return "pillow"
+    for cause in failed_parts(["decoder=dali"], torch.device("cuda", torch.cuda.current_device())).values():
+        warn(f"DALI does not work here ({cause}), so Pillow decodes the images.")
+        return "pillow"
+    return "dali"
 
 
 def classify(
     model: Model, paths: Sequence[str], device_name: str, precision: str
 ) -> Iterator[tuple[list[int], Tensor]]:
     """Positions in `paths` with their probabilities. Raises UnreadableImages at the end, having given all the rest."""
-    device = torch.device(pick_device(device_name))
-    dtype = DTYPES[pick_precision(precision, device.type)]
-    gpu, size = device.type == "cuda", model.preprocessing.image_size
+    device = torch.device(device_choices(device_name)[0])
+    dtype = DTYPES[precision_choices(precision, device.type)[0]]
+    gpu, size = device.type != "cpu", model.preprocessing.image_size
     if not gpu:
         keep_freed_memory()
     network = model.network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
     gain, offset = model.preprocessing.gain_and_offset(device)
-    decoder, _ = make_decoder(pick_loader("auto", device.type), device)
+    decoder = make_decoder(_decoder_for(len(paths), device), device)
     batch = 256 if gpu else 32
     unreadable: dict[str, str] = {}
 
@@ -45,7 +66,7 @@ def classify(
         return [], None
 
     batches = prefetch(load, range(0, len(paths), batch), 2 if gpu else 0)
-    with progress("Predicting", len(paths), "images") as advance, closing(batches):
+    with progress("Predicting", len(paths), "images") as advance, closing(decoder), closing(batches):
         for rows, views in batches:
             if views is None:
                 continue

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fastuda.kernels import operations
 from fastuda.kernels.operations import SLOTS, Op
-from fastuda.kernels.tiles import span
+from fastuda.kernels.tiles import fuse_arithmetic, span
 
 BLOCK = tl.constexpr(2048)
 GREY = tl.constexpr(operations.GREY)
@@ -59,6 +59,7 @@ def _blend(base: tl.tensor, values: tl.tensor, factor: tl.tensor) -> tl.tensor:
     return (base + factor * (values - base)).to(tl.int32)
 
 
+@fuse_arithmetic
 @triton.jit
 def _crop(
     images: tl.tensor, crops: tl.tensor, views: tl.tensor, strong: tl.tensor, gain: tl.tensor, offset: tl.tensor,
@@ -78,6 +79,7 @@ def _crop(
         tl.store(_image(strong, view - weak_count, SIZE) + places, values, inside)
 
 
+@fuse_arithmetic
 @triton.jit
 def _tables(images: tl.tensor, slots: tl.tensor, tables: tl.tensor, STRIDE: tl.constexpr, SIZE: tl.constexpr) -> None:
     """One channel's lookup table. It covers every operation that maps a level to a level."""
@@ -114,6 +116,7 @@ def _tables(images: tl.tensor, slots: tl.tensor, tables: tl.tensor, STRIDE: tl.c
     tl.store(tables + (number * 3 + channel) * 256 + levels, tl.minimum(tl.maximum(table, 0), 255))
 
 
+@fuse_arithmetic
 @triton.jit
 def _slot(
     images: tl.tensor, slots: tl.tensor, tables: tl.tensor, cutouts: tl.tensor, results: tl.tensor, gain: tl.tensor,

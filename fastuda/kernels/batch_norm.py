@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor, nn
 
-from fastuda.kernels.tiles import channels_last, floats, load_tile, span, store_tile
+from fastuda.kernels.tiles import channels_last, floats, fuse_arithmetic, load_tile, span, store_tile
 
 ROWS = tl.constexpr(32)
 CHANNELS = tl.constexpr(64)
@@ -58,6 +58,7 @@ def _add_parts(parts: tl.tensor, splits: int) -> tl.tensor:
     return tl.sum(tl.load(mine, inside, 0)), tl.sum(tl.load(mine + splits, inside, 0))
 
 
+@fuse_arithmetic
 @triton.jit(do_not_specialize=["pixels", "splits"])
 def _moment_parts(x: tl.tensor, parts: tl.tensor, pixels: int, channels: int, splits: int) -> None:
     part, columns = _my_tile(channels)
@@ -75,6 +76,7 @@ def _moment_parts(x: tl.tensor, parts: tl.tensor, pixels: int, channels: int, sp
     _store_parts(parts, total, squares, part, splits, columns, channels)
 
 
+@fuse_arithmetic
 @triton.jit(do_not_specialize=["pixels", "splits"])
 def _moments(
     x: tl.tensor, parts: tl.tensor, moments: tl.tensor, running_mean: tl.tensor, running_var: tl.tensor,
@@ -94,6 +96,7 @@ def _moments(
         tl.atomic_add(batches, 1)
 
 
+@fuse_arithmetic
 @triton.jit(do_not_specialize=["pixels"])
 def _normalize(
     x: tl.tensor, shortcut: tl.tensor, y: tl.tensor, moments: tl.tensor, weight: tl.tensor, bias: tl.tensor,
@@ -110,6 +113,7 @@ def _normalize(
     store_tile(y, rows, columns, pixels, channels, values)
 
 
+@fuse_arithmetic
 @triton.jit(do_not_specialize=["pixels", "splits"])
 def _gradient_parts(
     upstream: tl.tensor, twin_upstream: tl.tensor, x: tl.tensor, y: tl.tensor, by_shortcut: tl.tensor,
@@ -137,6 +141,7 @@ def _gradient_parts(
     _store_parts(parts, by_bias, by_weight, part, splits, columns, channels)
 
 
+@fuse_arithmetic
 @triton.jit(do_not_specialize=["splits"])
 def _parameter_gradients(parts: tl.tensor, by_bias: tl.tensor, by_weight: tl.tensor, splits: int) -> None:
     first, second = _add_parts(parts, splits)
@@ -144,6 +149,7 @@ def _parameter_gradients(parts: tl.tensor, by_bias: tl.tensor, by_weight: tl.ten
     tl.store(by_weight + tl.program_id(0), second)
 
 
+@fuse_arithmetic
 @triton.jit(do_not_specialize=["pixels"])
 def _input_gradient(
     upstream: tl.tensor, x: tl.tensor, by_x: tl.tensor, by_bias: tl.tensor, by_weight: tl.tensor, moments: tl.tensor,

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastuda.kernels.tiles import TINY, add_product, floats, load_tile, span, store_tile
+from fastuda.kernels.tiles import TINY, add_product, floats, fuse_arithmetic, load_tile, span, store_tile
 
 TILE = tl.constexpr(32)
 
@@ -16,6 +16,7 @@ def _inverse_length(squares: tl.tensor) -> tl.tensor:
     return tl.where(total <= TINY, 0.0, tl.rsqrt(tl.maximum(total, TINY)))
 
 
+@fuse_arithmetic
 @triton.jit
 def _correlate(
     a: tl.tensor, b: tl.tensor, parts: tl.tensor, correlation: tl.tensor, scales: tl.tensor,
@@ -41,6 +42,7 @@ def _correlate(
     tl.store(parts + tl.program_id(0) * tl.num_programs(1) + tl.program_id(1), tl.sum(error * error) / classes)
 
 
+@fuse_arithmetic
 @triton.jit
 def _differentiate(
     gradient: tl.tensor, upstream: tl.tensor, own: tl.tensor, other: tl.tensor, correlation: tl.tensor,
@@ -48,7 +50,7 @@ def _differentiate(
 ) -> None:  # fmt: skip
     rows, i = span(tl.program_id(0), TILE), span(tl.program_id(1), TILE)
     pull = tl.zeros((TILE, TILE), tl.float32)
-    along = tl.zeros((TILE, TILE), tl.float32)
+    along = tl.zeros((TILE,), tl.float32)
     for tile in range(CLASS_TILES):
         j = span(tile, TILE)
         if SIDE == 0:
@@ -58,9 +60,9 @@ def _differentiate(
         error = c - tl.where(j[:, None] == i[None, :], 1.0, 0.0)
         other_scale = tl.load(scales + (1 - SIDE) * classes + j, j < classes, 0)
         pull = add_product(pull, load_tile(other, rows, j, batch, classes) * other_scale[None, :], error)
-        along += c * error
+        along += tl.sum(c * error, 0)
     scale = tl.load(scales + SIDE * classes + i, i < classes, 0)[None, :]
-    across = pull - load_tile(own, rows, i, batch, classes) * scale * tl.sum(along, 0)[None, :]
+    across = pull - load_tile(own, rows, i, batch, classes) * scale * along[None, :]
     store_tile(gradient, rows, i, batch, classes, across * scale * (2 * tl.load(upstream) / classes))
 
 

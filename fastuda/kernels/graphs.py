@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Generic, TypeVar
 
 import torch
-
-Result = TypeVar("Result")
 
 _pause: ContextVar[Callable[[Callable[[], object]], None] | None] = ContextVar("pause", default=None)
 
@@ -19,7 +16,7 @@ def outside_graphs(work: Callable[[], object]) -> None:
         work()
 
 
-class Recording(Generic[Result]):
+class Recording[Result]:
     """Captures `function` on the current stream without running it. Each `replay` refreshes the same result."""
 
     def __init__(self, function: Callable[[], Result]) -> None:

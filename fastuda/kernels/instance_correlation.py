@@ -1,7 +1,8 @@
 """NCL's instance level, streamed over tiles of the source bank. Derivation: kernels/instance_correlation.md.
 
 The bank is read once in each direction. Between the two, only the 2B x N cosines are kept. Side 0 is the strong view
-and side 1 the neighbours; arrays that cover both hold side 0's rows first.
+and side 1 the neighbours; arrays that cover both hold side 0's rows first. Sharded, `bank` is this process's rows of
+a bank of `1 / per_row`, and the sums along the bank run over all processes.
 """
 
 import torch
@@ -9,7 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastuda.kernels.tiles import MIN_NORM, add_product, floats, load_tile, span, store_tile
+from fastuda.kernels import shards
+from fastuda.kernels.tiles import MIN_NORM, add_product, floats, fuse_arithmetic, load_tile, span, store_tile
 
 ROWS = tl.constexpr(32)  # of one side, in a tile
 COLUMNS = tl.constexpr(64)  # bank rows in a tile
@@ -24,6 +26,7 @@ STEPS = tl.constexpr(32767.0)
 LOWEST = tl.constexpr(-1e30)
 
 
+@fuse_arithmetic
 @triton.jit
 def _unit_rows(
     strong: tl.tensor, neighbors: tl.tensor, units: tl.tensor, inverse_lengths: tl.tensor, batch: int, width: int,
@@ -31,13 +34,17 @@ def _unit_rows(
 ) -> None:  # fmt: skip
     row, features = tl.program_id(0), tl.arange(0, WIDTH)
     place, inside = row % batch * width + features, features < width
-    z = tl.load(strong + place, inside & (row < batch), 0).to(tl.float32)
-    z += tl.load(neighbors + place, inside & (row >= batch), 0).to(tl.float32)
+    # A branch, since Triton 3.9's interpreter cannot join a scalar comparison to a mask.
+    if row < batch:
+        z = tl.load(strong + place, inside, 0).to(tl.float32)
+    else:
+        z = tl.load(neighbors + place, inside, 0).to(tl.float32)
     inverse_length = 1 / tl.maximum(tl.sqrt(tl.sum(z * z)), MIN_NORM)
     tl.store(units + row * width + features, z * inverse_length, inside)
     tl.store(inverse_lengths + row, inverse_length)
 
 
+@fuse_arithmetic
 @triton.jit
 def _cosines(
     units: tl.tensor, bank: tl.tensor, cosines: tl.tensor, bank_scales: tl.tensor, tile_sums: tl.tensor, batch: int,
@@ -72,6 +79,7 @@ def _score_unit(cosines: tl.tensor, sharpness: float) -> tl.tensor:
     return sharpness / STEPS if cosines.dtype.element_ty == tl.int16 else sharpness
 
 
+@fuse_arithmetic
 @triton.jit
 def _log_sums(tile_sums: tl.tensor, log_sums: tl.tensor, tiles: int, SIZE: tl.constexpr, TRIPS: tl.constexpr) -> None:
     row = tile_sums + tl.program_id(0).to(tl.int64) * tiles
@@ -106,10 +114,11 @@ def _unit_columns(
     return tl.exp(log_p - tl.load(log_lengths + side * padded + columns)[None, :])
 
 
+@fuse_arithmetic
 @triton.jit
 def _diagonal(
     cosines: tl.tensor, log_sums: tl.tensor, log_lengths: tl.tensor, diagonal: tl.tensor, loss_parts: tl.tensor,
-    batch: int, count: int, padded: int, sharpness: float, per_pair: float, ROW_TILES: tl.constexpr,
+    batch: int, count: int, padded: int, sharpness: float, per_row: float, per_pair: float, ROW_TILES: tl.constexpr,
 ) -> None:  # fmt: skip
     columns = span(tl.program_id(0), COLUMNS)
     a_top = tl.full((COLUMNS,), LOWEST, tl.float32)
@@ -132,9 +141,10 @@ def _diagonal(
     tl.store(log_lengths + padded + columns, tl.where(real, d_top + 0.5 * tl.log(d_squares), -LOWEST))
     c = cross * tl.rsqrt(a_squares * d_squares)
     tl.store(diagonal + columns, c)
-    tl.store(loss_parts + tl.program_id(0), tl.sum(tl.where(real, (1 - c) * (1 - c) / count - per_pair * c * c, 0.0)))
+    tl.store(loss_parts + tl.program_id(0), tl.sum(tl.where(real, per_row * (1 - c) * (1 - c) - per_pair * c * c, 0.0)))
 
 
+@fuse_arithmetic
 @triton.jit
 def _gram_parts(
     cosines: tl.tensor, log_sums: tl.tensor, log_lengths: tl.tensor, parts: tl.tensor, batch: int, padded: int,
@@ -170,6 +180,7 @@ def _add_parts(parts: tl.tensor, places: tl.tensor, count: int, size: int, TRIPS
     return tl.sum(total, 0)
 
 
+@fuse_arithmetic
 @triton.jit
 def _grams(
     parts: tl.tensor,
@@ -191,7 +202,7 @@ def _grams(
 @triton.jit
 def _pull(
     cosines: tl.tensor, log_sums: tl.tensor, log_lengths: tl.tensor, diagonal: tl.tensor, grams: tl.tensor,
-    rows: tl.tensor, columns: tl.tensor, batch: int, count: int, padded: int, sharpness: float, per_pair: float,
+    rows: tl.tensor, columns: tl.tensor, batch: int, padded: int, sharpness: float, per_row: float, per_pair: float,
     SIDE: tl.constexpr, ROW_TILES: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """A tile of this side's unit columns, and the loss's gradient by them."""
@@ -204,13 +215,14 @@ def _pull(
         mixed = add_product(mixed, load_tile(grams + (1 - SIDE) * batch * batch, rows, inner, batch, batch), block)
     other = _unit_columns(cosines, log_sums, log_lengths, 1 - SIDE, rows, columns, batch, padded, sharpness)
     c = tl.load(diagonal + columns)[None, :]
-    return own, 2 * (per_pair * mixed - ((1 - c) / count + per_pair * c) * other)
+    return own, 2 * (per_pair * mixed - (per_row * (1 - c) + per_pair * c) * other)
 
 
+@fuse_arithmetic
 @triton.jit
 def _projections(
     cosines: tl.tensor, log_sums: tl.tensor, log_lengths: tl.tensor, diagonal: tl.tensor, grams: tl.tensor,
-    along: tl.tensor, row_parts: tl.tensor, batch: int, count: int, padded: int, sharpness: float, per_pair: float,
+    along: tl.tensor, row_parts: tl.tensor, batch: int, padded: int, sharpness: float, per_row: float, per_pair: float,
     SIDE: tl.constexpr, ROW_TILES: tl.constexpr,
 ) -> None:  # fmt: skip
     """The two sums that the column scaling and the softmax subtract from the gradient."""
@@ -218,26 +230,27 @@ def _projections(
     total = tl.zeros((COLUMNS,), tl.float32)
     for tile in range(ROW_TILES):
         own, pull = _pull(
-            cosines, log_sums, log_lengths, diagonal, grams, span(tile, ROWS), columns, batch, count, padded,
-            sharpness, per_pair, SIDE, ROW_TILES,
+            cosines, log_sums, log_lengths, diagonal, grams, span(tile, ROWS), columns, batch, padded,
+            sharpness, per_row, per_pair, SIDE, ROW_TILES,
         )  # fmt: skip
         total += tl.sum(own * pull, 0)
     tl.store(along + columns, total)
     for tile in range(ROW_TILES):
         rows = span(tile, ROWS)
         own, pull = _pull(
-            cosines, log_sums, log_lengths, diagonal, grams, rows, columns, batch, count, padded,
-            sharpness, per_pair, SIDE, ROW_TILES,
+            cosines, log_sums, log_lengths, diagonal, grams, rows, columns, batch, padded,
+            sharpness, per_row, per_pair, SIDE, ROW_TILES,
         )  # fmt: skip
         place = rows.to(tl.int64) * tl.num_programs(0) + tl.program_id(0)
         tl.store(row_parts + place, tl.sum(own * (pull - own * total[None, :]), 1), rows < batch)
 
 
+@fuse_arithmetic
 @triton.jit
 def _gradient_parts(
     cosines: tl.tensor, log_sums: tl.tensor, log_lengths: tl.tensor, diagonal: tl.tensor, grams: tl.tensor,
     along: tl.tensor, row_sums: tl.tensor, bank: tl.tensor, bank_scales: tl.tensor, parts: tl.tensor, width: int,
-    batch: int, count: int, padded: int, sharpness: float, per_pair: float,
+    count: int, batch: int, padded: int, sharpness: float, per_row: float, per_pair: float,
     SIDE: tl.constexpr, ROW_TILES: tl.constexpr, TRIPS: tl.constexpr,
 ) -> None:  # fmt: skip
     rows, features, part = span(tl.program_id(0), ROWS), span(tl.program_id(1), GRADIENT_FEATURES), tl.program_id(2)
@@ -246,8 +259,8 @@ def _gradient_parts(
     for trip in tl.range(TRIPS, disable_licm=ROW_TILES > 1):  # hoisted tiles would spill registers
         columns, live = _my_columns(part * TRIPS + trip, padded)
         own, pull = _pull(
-            cosines, log_sums, log_lengths, diagonal, grams, rows, columns, batch, count, padded,
-            sharpness, per_pair, SIDE, ROW_TILES,
+            cosines, log_sums, log_lengths, diagonal, grams, rows, columns, batch, padded,
+            sharpness, per_row, per_pair, SIDE, ROW_TILES,
         )  # fmt: skip
         lengths = tl.exp(tl.where(columns < count, tl.load(log_lengths + SIDE * padded + columns), 0.0))
         by_score = own * (pull - own * tl.load(along + columns)[None, :] - lengths[None, :] * row_sum)
@@ -257,6 +270,7 @@ def _gradient_parts(
     store_tile(parts + part.to(tl.int64) * batch * width, rows, features, batch, width, tl.trans(total))
 
 
+@fuse_arithmetic
 @triton.jit
 def _gradient(
     gradient: tl.tensor, upstream: tl.tensor, parts: tl.tensor, units: tl.tensor, inverse_lengths: tl.tensor,
@@ -287,38 +301,46 @@ def allocate(strong: Tensor, neighbors: Tensor, bank: Tensor) -> list[Tensor]:
 def forward(
     strong: Tensor, neighbors: Tensor, bank: Tensor, loss: Tensor, cosines: Tensor, log_sums: Tensor,
     log_lengths: Tensor, diagonal: Tensor, grams: Tensor, units: Tensor, inverse_lengths: Tensor, bank_scales: Tensor,
-    sharpness: float, per_pair: float,
+    sharpness: float, per_row: float, per_pair: float, sharded: float,
 ) -> None:  # fmt: skip
     (batch, width), count, padded = strong.shape, len(bank), len(diagonal)
     row_tiles, tiles = triton.cdiv(batch, ROWS.value), padded // COLUMNS.value
     _unit_rows[2 * batch,](strong, neighbors, units, inverse_lengths, batch, width, triton.next_power_of_2(width))
 
     tile_sums = floats(bank, 2 * batch, tiles)
-    sizes = (batch, count, padded, width, sharpness, row_tiles, triton.cdiv(width, FEATURES.value))
-    _cosines[tiles * row_tiles,](units, bank, cosines, bank_scales, tile_sums, *sizes)
+    shape = (batch, count, padded, width, sharpness, row_tiles, triton.cdiv(width, FEATURES.value))
+    _cosines[tiles * row_tiles,](units, bank, cosines, bank_scales, tile_sums, *shape)
     _log_sums[2 * batch,](tile_sums, log_sums, tiles, 1024, triton.cdiv(tiles, 1024))
+    if sharded:
+        log_sums.copy_(shards.log_total(log_sums))
 
     gram_tiles = triton.cdiv(batch * batch, COLUMNS.value)
     loss_parts, tables = floats(bank, gram_tiles + tiles), (cosines, log_sums, log_lengths)
-    _diagonal[tiles,](*tables, diagonal, loss_parts[gram_tiles:], batch, count, padded, sharpness, per_pair, row_tiles)
+    sizes = (batch, count, padded, sharpness, per_row, per_pair, row_tiles)
+    _diagonal[tiles,](*tables, diagonal, loss_parts[gram_tiles:], *sizes)
 
     programs, trips = _split(tiles, row_tiles**2)
     parts = floats(bank, 2, programs, batch, batch)
     _gram_parts[row_tiles**2, programs, 2](*tables, parts, batch, padded, sharpness, row_tiles, trips)
     _grams[gram_tiles,](parts, grams, loss_parts, programs, batch * batch, per_pair, triton.cdiv(programs, PARTS.value))
-    torch.sum(loss_parts, 0, out=loss)
+    if sharded:  # the product of the Gram matrices must wait for their totals
+        totals = shards.total(torch.cat([grams.flatten(), loss_parts[gram_tiles:].sum(0, keepdim=True)]))
+        grams.copy_(totals[:-1].view_as(grams))
+        torch.add(totals[-1], (grams[0] * grams[1]).sum(), alpha=per_pair, out=loss)
+    else:
+        torch.sum(loss_parts, 0, out=loss)
 
 
 def backward(
     gradient: Tensor, upstream: Tensor, side: int, strong: Tensor, neighbors: Tensor, bank: Tensor, cosines: Tensor,
     log_sums: Tensor, log_lengths: Tensor, diagonal: Tensor, grams: Tensor, units: Tensor, inverse_lengths: Tensor,
-    bank_scales: Tensor, sharpness: float, per_pair: float,
+    bank_scales: Tensor, sharpness: float, per_row: float, per_pair: float, sharded: float,
 ) -> None:  # fmt: skip
     (batch, width), padded = strong.shape, len(diagonal)
     row_tiles, tiles = triton.cdiv(batch, ROWS.value), padded // COLUMNS.value
     along, row_parts = floats(bank, padded), floats(bank, batch, tiles)
     tables = (cosines, log_sums, log_lengths, diagonal, grams, along)
-    sizes = (batch, len(bank), padded, sharpness, per_pair, side, row_tiles)
+    sizes = (batch, padded, sharpness, per_row, per_pair, side, row_tiles)
     # A loop over the batch needs the registers that prefetching would take.
     stages = 2 if row_tiles == 1 else 1
     _projections[tiles,](*tables, row_parts, *sizes, num_warps=8, num_stages=stages)
@@ -326,18 +348,12 @@ def backward(
     feature_tiles = triton.cdiv(width, GRADIENT_FEATURES.value)
     programs, trips = _split(tiles, row_tiles * feature_tiles)
     parts, grid = floats(bank, programs, batch, width), (row_tiles, feature_tiles, programs)
+    row_sums = shards.total(row_parts.sum(1)) if sharded else row_parts.sum(1)
     _gradient_parts[grid](
-        *tables,
-        row_parts.sum(1),
-        bank,
-        bank_scales,
-        parts,
-        width,
-        *sizes,
-        trips,
-        num_warps=8,
-        num_stages=stages,
+        *tables, row_sums, bank, bank_scales, parts, width, len(bank), *sizes, trips, num_warps=8, num_stages=stages
     )
+    if sharded:
+        parts, programs = shards.total(parts.sum(0)), 1
     shape = (side, triton.next_power_of_2(width), triton.cdiv(programs, PARTS.value))
     _gradient[batch,](
         gradient, upstream, parts, units, inverse_lengths, programs, batch, width, sharpness, *shape, num_warps=8

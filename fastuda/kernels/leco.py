@@ -4,11 +4,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastuda.kernels.tiles import floats, load_logits, row_tiling, softmax, span, store_tile
+from fastuda.kernels.tiles import floats, fuse_arithmetic, load_logits, row_tiling, softmax, span, store_tile
 
 MAX_TILE = 1024
 
 
+@fuse_arithmetic
 @triton.jit
 def _row_values(
     weak: tl.tensor, strong: tl.tensor, confusions: tl.tensor, distances: tl.tensor, batch: int, classes: int,
@@ -25,6 +26,7 @@ def _row_values(
     tl.store(confusions + rows, confusion, rows < batch)
 
 
+@fuse_arithmetic
 @triton.jit
 def _finish(
     loss: tl.tensor, gates: tl.tensor, confusions: tl.tensor, distances: tl.tensor, batch: int,
@@ -46,6 +48,7 @@ def _finish(
     tl.store(loss, tl.sum(total) / batch)
 
 
+@fuse_arithmetic
 @triton.jit
 def _differentiate(
     gradient: tl.tensor, upstream: tl.tensor, own: tl.tensor, other: tl.tensor, gates: tl.tensor, batch: int,

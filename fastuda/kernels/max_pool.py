@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastuda.kernels.tiles import channels_last, span
+from fastuda.kernels.tiles import channels_last, fuse_arithmetic, span
 
 PIXELS = tl.constexpr(16)
 CHANNELS = tl.constexpr(64)
@@ -31,6 +31,7 @@ def _places(
     return ((image * height + row) * width + column).to(tl.int64) * channels + mine, inside
 
 
+@fuse_arithmetic
 @triton.jit(do_not_specialize=["images"])
 def _pool(x: tl.tensor, y: tl.tensor, taps: tl.tensor, images: int, height: int, width: int, channels: int) -> None:
     pooled_height, pooled_width = (height + 1) // 2, (width + 1) // 2
@@ -49,6 +50,7 @@ def _pool(x: tl.tensor, y: tl.tensor, taps: tl.tensor, images: int, height: int,
     tl.store(taps + places, best_tap, inside)
 
 
+@fuse_arithmetic
 @triton.jit(do_not_specialize=["images"])
 def _spread(
     upstream: tl.tensor, taps: tl.tensor, by_x: tl.tensor, images: int, height: int, width: int, channels: int

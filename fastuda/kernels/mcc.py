@@ -4,7 +4,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastuda.kernels.tiles import TINY, floats, load_logits, load_tile, row_tiling, softmax, span, store_tile
+from fastuda.kernels.tiles import (
+    TINY,
+    floats,
+    fuse_arithmetic,
+    load_logits,
+    load_tile,
+    row_tiling,
+    softmax,
+    span,
+    store_tile,
+)
 
 # One program adds up the others' partial sums, so there are few.
 MAX_PROGRAMS = 64
@@ -20,6 +30,7 @@ def _predictions(
     return p, p * tl.where(rows < batch, weights, 0.0)[:, None]
 
 
+@fuse_arithmetic
 @triton.jit
 def _column_sums(
     logits: tl.tensor, masses: tl.tensor, diagonals: tl.tensor, batch: int, classes: int, sharpness: float,
@@ -38,6 +49,7 @@ def _column_sums(
     tl.store(diagonals + place, tl.sum(diagonal, 0), columns < classes)
 
 
+@fuse_arithmetic
 @triton.jit
 def _finish(
     loss: tl.tensor, sums: tl.tensor, masses: tl.tensor, diagonals: tl.tensor, programs: int, classes: int,
@@ -55,6 +67,7 @@ def _finish(
     tl.store(loss, 1 - tl.sum(trace) / classes)
 
 
+@fuse_arithmetic
 @triton.jit
 def _differentiate(
     gradient: tl.tensor, upstream: tl.tensor, logits: tl.tensor, sums: tl.tensor, batch: int, classes: int,

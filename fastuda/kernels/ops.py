@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from fastuda.kernels import shards
+
 
 def _declare(name: str) -> Callable[[list[Tensor], list[float]], Tensor]:
     """A function from inputs and settings to the loss."""
@@ -98,11 +100,18 @@ def cross_correlation(a: Tensor, b: Tensor) -> Tensor:
 
 
 def instance_correlation(
-    z_strong: Tensor, z_neighbors: Tensor, source_bank: Tensor, temperature: float, off_diagonal: float
+    z_strong: Tensor,
+    z_neighbors: Tensor,
+    source_bank: Tensor,
+    temperature: float,
+    off_diagonal: float,
+    sharded: bool = False,
 ) -> Tensor:
     count = source_bank.shape[0]
     per_pair = off_diagonal / (count * (count - 1)) if count > 1 else 0.0
-    return _instance_correlation([z_strong, z_neighbors, source_bank.detach()], [1 / temperature, per_pair])
+    rows = shards.own_rows(source_bank) if sharded else source_bank
+    settings = [1 / temperature, 1 / count, per_pair, float(sharded)]
+    return _instance_correlation([z_strong, z_neighbors, rows.detach()], settings)
 
 
 def mcc(logits: Tensor, temperature: float, weighted: bool) -> Tensor:

@@ -16,6 +16,9 @@ from fastuda.kernels import limits
 TINY = tl.constexpr(limits.TINY)
 MIN_NORM = tl.constexpr(limits.MIN_NORM)
 
+# Every kernel asks for fused multiply-adds, which are faster and round once. Triton's own default changes in 3.10.
+fuse_arithmetic = triton.heuristics({"enable_fp_fusion": lambda arguments: True})
+
 
 def floats(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape, dtype=torch.float32)

@@ -1,17 +1,35 @@
 """The public losses: check the arguments, then run the Triton or the PyTorch form."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch.distributed as dist
 from torch import Tensor
 
-from fastuda.backends import installed
+from fastuda.backends import installed, is_nvidia
+from fastuda.kernels import ops  # Triton itself is imported at the first call
 from fastuda.losses import plain
 
-if HAS_TRITON := installed("triton"):
-    # Declares the operators; Triton itself is imported at their first call.
-    from fastuda.kernels import ops
+_TRITON_ON_CUDA = installed("triton") and is_nvidia("cuda")
+_form = "auto"  # a global, as torch.compile cannot read a context variable
+
+
+@contextmanager
+def use(form: str) -> Iterator[None]:
+    """Within this block the losses take the form `triton` or `torch`. `auto` is Triton on an NVIDIA GPU."""
+    global _form
+    if form not in ("auto", "triton", "torch"):
+        raise ValueError(f"Expected auto, triton or torch, got {form!r}.")
+    before, _form = _form, form
+    try:
+        yield
+    finally:
+        _form = before
 
 
 def _fused(*tensors: Tensor) -> bool:
-    return HAS_TRITON and all(tensor.is_cuda and tensor.element_size() <= 4 for tensor in tensors)
+    wanted = _form == "triton" or (_form == "auto" and _TRITON_ON_CUDA and tensors[0].is_cuda)
+    return wanted and all(tensor.element_size() <= 4 for tensor in tensors)
 
 
 def _check(*matrices: Tensor, temperature: float = 1.0) -> None:
@@ -31,20 +49,30 @@ def cross_correlation(a: Tensor, b: Tensor) -> Tensor:
 
 
 def instance_correlation(
-    z_strong: Tensor, z_neighbors: Tensor, source_bank: Tensor, temperature: float = 0.1, off_diagonal: float = 30
+    z_strong: Tensor,
+    z_neighbors: Tensor,
+    source_bank: Tensor,
+    temperature: float = 0.1,
+    off_diagonal: float = 30,
+    *,
+    sharded: bool = False,
 ) -> Tensor:
     """`mean_i (1 - C_ii)^2 + off_diagonal * mean_{i != j} C_ij^2`, without forming the N x N matrix `C = A' D`.
 
     A and D are `cols(softmax(cosine(z, source_bank) / temperature))` of the two B x D inputs. The bank is N x D.
+    With `sharded`, every process of `torch.distributed` gives the same inputs and works on its share of the bank. All
+    get the whole value and gradients.
     """
     _check(z_strong, z_neighbors, temperature=temperature)
     _check(source_bank)
     if source_bank.shape[1] != z_strong.shape[1] or source_bank.device != z_strong.device:
         raise ValueError(f"Expected a bank of width {z_strong.shape[1]} on {z_strong.device}.")
-    # The kernels treat the bank as a constant.
-    if _fused(z_strong, z_neighbors, source_bank) and not source_bank.requires_grad:
-        return ops.instance_correlation(z_strong, z_neighbors, source_bank, temperature, off_diagonal)
-    return plain.instance_correlation(z_strong, z_neighbors, source_bank, temperature, off_diagonal)
+    # The kernels and the shards treat the bank as a constant.
+    constant = not source_bank.requires_grad
+    sharded = sharded and constant and len(source_bank) >= dist.get_world_size()
+    form = ops if constant and _fused(z_strong, z_neighbors, source_bank) else plain
+    loss: Tensor = form.instance_correlation(z_strong, z_neighbors, source_bank, temperature, off_diagonal, sharded)
+    return loss
 
 
 def mcc(logits: Tensor, temperature: float = 2.5, *, weighted: bool = True) -> Tensor:

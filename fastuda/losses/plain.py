@@ -3,21 +3,20 @@
 import math
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fastuda.kernels import shards
 from fastuda.kernels.limits import MIN_NORM, TINY
-
-Arguments = ParamSpec("Arguments")
 
 
 def _widen(value: Any) -> Any:
     return value.to(torch.promote_types(value.dtype, torch.float32)) if isinstance(value, Tensor) else value
 
 
-def full_precision(loss: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
+def full_precision[**Arguments](loss: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
     """Run a loss in at least fp32, whatever autocast says."""
     untyped: Callable[..., Tensor] = loss
 
@@ -56,23 +55,48 @@ def cross_correlation(a: Tensor, b: Tensor) -> Tensor:
     return error.square().sum() / classes
 
 
+def _unit_exponentials(log_p: Tensor) -> Tensor:
+    # Shifted so that each column's largest entry is 1: entries near 1/N then need no epsilon.
+    shifted = (log_p - log_p.detach().amax(0)).exp()
+    return shifted * shifted.square().sum(0).rsqrt()
+
+
 @full_precision
 def instance_correlation(
-    z_strong: Tensor, z_neighbors: Tensor, source_bank: Tensor, temperature: float, off_diagonal: float
+    z_strong: Tensor,
+    z_neighbors: Tensor,
+    source_bank: Tensor,
+    temperature: float,
+    off_diagonal: float,
+    sharded: bool = False,
 ) -> Tensor:
     count = len(source_bank)
-    scale = 1 / (temperature * torch.linalg.vector_norm(source_bank, dim=1).clamp_min(MIN_NORM))
+    per_pair = off_diagonal / (count * (count - 1)) if count > 1 else 0.0
+    rows = shards.own_rows(source_bank) if sharded else source_bank
+    scale = 1 / (temperature * torch.linalg.vector_norm(rows, dim=1).clamp_min(MIN_NORM))
 
-    def columns(z: Tensor) -> Tensor:
-        log_p = (torch.nn.functional.normalize(z, dim=1, eps=MIN_NORM) @ source_bank.T * scale).log_softmax(1)
-        # Shifted so that each column's largest entry is 1: entries near 1/N then need no epsilon.
-        shifted = (log_p - log_p.detach().amax(0)).exp()
-        return shifted * shifted.square().sum(0).rsqrt()
+    def scores(z: Tensor) -> Tensor:
+        return torch.nn.functional.normalize(z, dim=1, eps=MIN_NORM) @ rows.T * scale
 
-    a, d = columns(z_strong), columns(z_neighbors)
+    if sharded:
+        return _sharded_correlation(
+            scores(shards.common(z_strong)), scores(shards.common(z_neighbors)), count, per_pair
+        )
+    a, d = (_unit_exponentials(scores(z).log_softmax(1)) for z in (z_strong, z_neighbors))
     diagonal = (a * d).sum(0)
     off_sum = ((a @ a.T) * (d @ d.T)).sum() - diagonal.square().sum()
-    return (1 - diagonal).square().mean() + off_sum * (off_diagonal / (count * (count - 1)) if count > 1 else 0.0)
+    return (1 - diagonal).square().mean() + off_sum * per_pair
+
+
+def _sharded_correlation(strong: Tensor, neighbors: Tensor, count: int, per_pair: float) -> Tensor:
+    """From this process's columns of the scores. Each exchange needs the one before, so their order is fixed."""
+    log_sums = shards.common(shards.log_total(torch.stack([strong.logsumexp(1), neighbors.logsumexp(1)])))[..., None]
+    a, d = _unit_exponentials(strong - log_sums[0]), _unit_exponentials(neighbors - log_sums[1])
+    diagonal = (a * d).sum(0)
+    own = ((1 - diagonal).square() / count - per_pair * diagonal.square()).sum(0, keepdim=True)
+    totals: Tensor = shards.total(torch.cat([(a @ a.T).flatten(), (d @ d.T).flatten(), own]))
+    grams = totals[:-1].view(2, -1)
+    return totals[-1] + per_pair * (grams[0] * grams[1]).sum()
 
 
 @full_precision
@@ -90,8 +114,11 @@ def below_mean(scores: Tensor) -> Tensor:
 
 
 def confusion(logits: Tensor, temperature: float) -> Tensor:
-    """`1 - sum(p^2)` a row, in float64 because it cancels for confident rows."""
-    return 1 - (logits.detach().double() / temperature).softmax(1).square().sum(1)
+    """`1 - sum(p^2)` a row, from all classes but the likeliest, which keeps its digits for confident rows."""
+    top, place = logits.detach().max(1, keepdim=True)
+    others = ((logits.detach() - top) / temperature).exp().scatter(1, place, 0)
+    rest = others.sum(1)
+    return (rest * (2 + rest) - others.square().sum(1)) / (1 + rest).square()
 
 
 @full_precision

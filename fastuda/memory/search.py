@@ -1,11 +1,14 @@
 """Exact k nearest rows by inner product, over a live bank."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fastuda.backends import install_command
+from fastuda.errors import FastudaError
 from fastuda.kernels.graphs import outside_graphs
 
 # Queries, a bank and k to the positions of each query's nearest rows, nearest first. k is at most the bank's length.
@@ -20,33 +23,43 @@ def torch_search(queries: Tensor, bank: Tensor, k: int) -> Tensor:
     return (queries @ bank.T).topk(k).indices
 
 
-class FaissSearch:
-    """On a GPU, FAISS reads the tensors where they are, on torch's stream."""
+@cache
+def _gpu_resources() -> Any:
+    import faiss
+    import faiss.contrib.torch_utils  # lets FAISS read tensors where they are, on torch's stream
 
-    def __init__(self, device: torch.device) -> None:
-        import faiss
-
-        self.faiss = faiss
-        if device.type == "cuda":
-            import faiss.contrib.torch_utils
-
-            self.resources = faiss.StandardGpuResources()
-            self.resources.setTempMemory(FAISS_SCRATCH_BYTES)
-
-    @torch.compiler.disable
-    def __call__(self, queries: Tensor, bank: Tensor, k: int) -> Tensor:
-        queries = queries.detach().contiguous()
-        found = torch.zeros((len(queries), k), dtype=torch.int64, device=bank.device)
-        outside_graphs(partial(self._search, queries, bank, found))
-        return found.clamp_min(0)  # a NaN query gives -1
-
-    def _search(self, queries: Tensor, bank: Tensor, found: Tensor) -> None:
-        k, metric = found.shape[1], self.faiss.METRIC_INNER_PRODUCT
-        if bank.is_cuda:
-            self.faiss.knn_gpu(self.resources, queries, bank, k, I=found, metric=metric, device=bank.device.index)
-        else:
-            found.copy_(torch.from_numpy(self.faiss.knn(queries.numpy(), bank.numpy(), k, metric=metric)[1]))
+    if not faiss.get_num_gpus():
+        raise FastudaError(f"this FAISS has no GPU support; {install_command('faiss')}")
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(FAISS_SCRATCH_BYTES)
+    return resources
 
 
-def make_search(name: str, device: torch.device) -> Search:
-    return FaissSearch(device) if name == "faiss" else torch_search
+def _search_into(found: Tensor, queries: Tensor, bank: Tensor) -> None:
+    import faiss
+
+    k, metric = found.shape[1], faiss.METRIC_INNER_PRODUCT
+    if bank.is_cuda:
+        resources = _gpu_resources()
+        faiss.knn_gpu(resources, queries, bank, k, I=found, metric=metric, device=bank.device.index)
+    else:
+        found.copy_(torch.from_numpy(faiss.knn(queries.cpu().numpy(), bank.cpu().numpy(), k, metric=metric)[1]))
+
+
+@torch.library.custom_op("fastuda::faiss_search", mutates_args=())
+def _faiss_operator(queries: Tensor, bank: Tensor, k: int) -> Tensor:
+    """An operator, so that `torch.compile` keeps the step in one graph around it."""
+    found = torch.zeros((len(queries), k), dtype=torch.int64, device=bank.device)
+    outside_graphs(partial(_search_into, found, queries.contiguous(), bank.contiguous()))
+    return found.clamp_min(0)  # a NaN query gives -1
+
+
+_faiss_operator.register_fake(lambda queries, bank, k: bank.new_empty((queries.shape[0], k), dtype=torch.int64))
+
+
+def faiss_search(queries: Tensor, bank: Tensor, k: int) -> Tensor:
+    found: Tensor = _faiss_operator(queries.detach(), bank.detach(), k)
+    return found
+
+
+SEARCHES: dict[str, Search] = {"torch": torch_search, "faiss": faiss_search}

@@ -83,6 +83,8 @@ class NCL(Term, name="ncl"):
         if options.instance:
             self.source_z.write(outputs.source_index, normalize(outputs.source.z, dim=1))
             off_diagonal = min(context.classes, context.batch_size) - 1
-            level = instance_correlation(view.z, z.mean(1), self.source_z.rows, options.temperature, off_diagonal)
+            level = instance_correlation(
+                view.z, z.mean(1), self.source_z.rows, options.temperature, off_diagonal, sharded=context.processes > 1
+            )
             values["instance"] = options.instance * level * self.even
         return values

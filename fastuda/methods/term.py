@@ -15,13 +15,14 @@ TERMS: dict[str, type["Term"]] = {}
 
 
 class Context(NamedTuple):
-    """The sizes of the task, and the kNN search."""
+    """The sizes of the task, the kNN search, and how many processes compute each term."""
 
     classes: int
     source_images: int
     target_images: int
     batch_size: int
     search: Search
+    processes: int = 1
 
 
 class Outputs(NamedTuple):

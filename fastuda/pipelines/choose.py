@@ -1,11 +1,11 @@
 """Loaders and decoders by name. DALI and Triton are imported only when picked."""
 
 from collections.abc import Sequence
+from contextlib import closing
 
 import torch
 
-from fastuda.backends import installed
-from fastuda.data.images import Decoder, decode_with_pillow, stored_size
+from fastuda.data.images import Decoder, stored_size
 from fastuda.data.index import Index
 from fastuda.data.store import ImageStore, open_domain
 from fastuda.models.preprocessing import Preprocessing
@@ -13,19 +13,20 @@ from fastuda.pipelines.loader import Loader
 from fastuda.pipelines.torch_loader import TorchLoader
 
 
-def make_decoder(loader: str, device: torch.device) -> tuple[Decoder, str]:
-    """The decoder that goes with a loader, and its name for the cache."""
-    if loader == "dali" or (loader == "triton" and device.type == "cuda" and installed("dali")):
-        from fastuda.pipelines.dali_loader import DaliDecoder
+def make_decoder(name: str, device: torch.device) -> Decoder:
+    if name == "dali":
+        from fastuda.pipelines.dali_decoder import DaliDecoder
 
-        return DaliDecoder(device), f"dali on {device.type}"
-    return decode_with_pillow, "pillow"
+        return DaliDecoder(device)
+    return Decoder()
 
 
-def open_store(indexes: Sequence[Index], image_size: int, loader: str, device: torch.device, cache: bool) -> ImageStore:
+def open_store(
+    indexes: Sequence[Index], image_size: int, decoder: str, device: torch.device, cache: bool
+) -> ImageStore:
     side = stored_size(image_size)
-    decoder, decoder_name = make_decoder(loader, device)
-    return ImageStore([open_domain(index, side, decoder, decoder_name, cache) for index in indexes], side)
+    with closing(make_decoder(decoder, device)) as decode:
+        return ImageStore([open_domain(index, side, decode, cache) for index in indexes], side, decode)
 
 
 def make_loader(name: str, store: ImageStore, preprocessing: Preprocessing, device: torch.device) -> Loader:

@@ -1,89 +1,67 @@
-"""Decodes and applies plans with DALI: on the GPU where there is one, else by its CPU operators."""
+"""Applies plans with DALI: on the GPU where there is one, else by its CPU operators."""
 
-import io
-import threading
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from itertools import chain
 
 import numpy as np
 import torch
-from torch import Tensor
+from nvidia.dali.plugin.pytorch import feed_ndarray
+from nvidia.dali.tensors import TensorListCPU
 
 from fastuda.backends import cores
-from fastuda.data.images import Pixels, open_image, read_each, to_rgb
-from fastuda.data.index import Integers
 from fastuda.data.store import ImageStore
-from fastuda.pipelines.dali_graph import Feed, crop_matrices, decode_graph, strong_feed, views_graph
+from fastuda.pipelines.dali_graph import argument_tables, placement, views_graph
 from fastuda.pipelines.loader import Inputs, Loader
 from fastuda.pipelines.plan import Plan
 
-ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+# The batches that DALI works on ahead of the step. On the CPU they would only take cores from the network.
+GPU_QUEUE = 4
+CPU_QUEUE = 1
 
 
-def _transcoded(path: str) -> Pixels:
-    buffer = io.BytesIO()
-    with open_image(path) as image:
-        to_rgb(image).save(buffer, "BMP")
-    return np.frombuffer(buffer.getvalue(), np.uint8)
+class _Pipeline:
+    """Turns the `images` and `tables` of each batch in `loaded` into its `views`."""
 
-
-def _encoded(path: str) -> Pixels:
-    """The file's bytes if DALI reads them as Pillow does; anything unusual or cut short goes through Pillow."""
-    with open_image(path) as image:
-        plain = image.mode in ("RGB", "L") and not image.has_transparency_data
-        ending = ENDINGS.get(image.format or "")
-        if image.format == "PNG":
-            plain = plain and "exif" not in image.info and ";" not in str(image.tile[0].args)
-    if plain and ending:
-        content = np.fromfile(path, np.uint8)
-        if content[-len(ending) :].tobytes() == ending:
-            return content
-    return _transcoded(path)
-
-
-class _Runner:
-    """One graph, built when first needed and again after a failure or for a larger batch."""
-
-    def __init__(self, graph: Callable[..., Any], device: torch.device) -> None:
-        self.device = device
-        self.graph = partial(
-            graph,
-            device="gpu" if device.type == "cuda" else "cpu",
-            device_id=(device.index or 0) if device.type == "cuda" else None,
-            num_threads=min(cores(), 16),
+    def __init__(self, batch: int, size: int, device: torch.device) -> None:
+        self.device, self.gpu = device, device.type == "cuda"
+        self.loaded: Iterator[Inputs] = iter(())
+        self.fed: deque[Inputs] = deque()  # DALI reads these in place, so they must live until their views are out
+        self.stream = torch.cuda.Stream(device) if self.gpu else None
+        self.graph = views_graph(
+            source=lambda: self._feed(),
+            size=size,
+            batch_size=batch,
+            num_threads=min(cores(), 8),
+            prefetch_queue_depth=GPU_QUEUE if self.gpu else CPU_QUEUE,
+            **placement(device),
         )
-        self.pipeline: Any = None
-        self.lock = threading.Lock()
 
-    def run(self, images: list[Pixels], feed: Feed) -> list[Tensor]:
-        with self.lock:
-            pipeline, self.pipeline = self.pipeline, None
-            if pipeline is None or pipeline.max_batch_size < len(images):
-                pipeline = self.graph(batch_size=len(images))
-            outputs = [torch.from_dlpack(output.as_tensor()) for output in pipeline.run(images=images, **feed)]
-            self.pipeline = pipeline
-            return outputs
+    def _feed(self) -> list[TensorListCPU]:
+        self.fed.append(inputs := next(self.loaded))
+        layouts = {"images": "HWC", "tables": ""}
+        return [TensorListCPU(inputs[name].numpy(), layout, is_pinned=self.gpu) for name, layout in layouts.items()]
 
-    def run_files(self, paths: Sequence[str], feed: Feed) -> list[Tensor]:
-        try:
-            return self.run(read_each(_encoded, paths), feed)
-        except RuntimeError:
-            # DALI's errors name no file. Pillow either names it or decodes it.
-            return self.run(read_each(_transcoded, paths), feed)
+    def __iter__(self) -> Iterator[Inputs]:
+        return self
 
+    def __next__(self) -> Inputs:
+        output = self.graph.run()[0].as_tensor()
+        # A copy, since freeing a tensor that DALI exported synchronises the device, which breaks a graph capture. Its
+        # memory belongs to an idle stream, so the copy need not wait for the step that is running.
+        with torch.cuda.stream(self.stream):
+            views = feed_ndarray(output, torch.empty(output.shape(), dtype=torch.uint8, device=self.device))
+        if self.gpu:
+            views.record_stream(torch.cuda.current_stream(self.device))
+        others = {name: tensor for name, tensor in self.fed.popleft().items() if name not in ("images", "tables")}
+        return others | {"views": views}
 
-class DaliDecoder:
-    """Decodes and resizes, for the cache."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.runners: dict[int, _Runner] = {}
-
-    def __call__(self, paths: Sequence[str], side: int) -> Pixels:
-        runner = self.runners.setdefault(side, _Runner(partial(decode_graph, side=side), self.device))
-        return runner.run_files(paths, {})[0].cpu().numpy()
+    def drain(self) -> None:
+        self.loaded = iter(())
+        deque(self, maxlen=0)
+        self.graph.reset()
 
 
 @dataclass
@@ -92,24 +70,30 @@ class DaliLoader(Loader):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        graph = partial(
-            views_graph, encoded=not self.store.cached, side=self.store.side, size=self.preprocessing.image_size
-        )
-        self.weak_only = _Runner(partial(graph, strong=False), self.device)
-        self.weak_and_strong = _Runner(partial(graph, strong=True), self.device)
+        self.idle: dict[int, _Pipeline] = {}  # by batch size
 
     def load(self, plan: Plan) -> Inputs:
-        size, split = self.preprocessing.image_size, len(plan.rows) - plan.strong
-        crops = crop_matrices(plan.crops[: len(plan.rows)], size)
-        views = []
-        if split:
-            views += self._run(self.weak_only, plan.rows[:split], {"weak_crop": crops[:split]})
-        if plan.strong:
-            feed = {"weak_crop": crops[split:], **strong_feed(plan, size)}
-            views += self._run(self.weak_and_strong, plan.rows[split:], feed)
-        return {"views": torch.cat(views)}
+        images = self.store.take(plan.rows)
+        return {
+            "images": self.stage_images([images[row] for row in plan.per_view(np.arange(len(images)))]),
+            "tables": self.stage(argument_tables(plan, self.preprocessing.image_size)),
+        }
 
-    def _run(self, runner: _Runner, rows: Integers, feed: Feed) -> list[Tensor]:
-        if self.store.cached:
-            return runner.run(self.store.take(rows), feed)
-        return runner.run_files(self.store.paths(rows), feed)
+    def finish(self, loaded: Iterable[Inputs]) -> Generator[Inputs]:
+        """No batch may be larger than the first."""
+        rest = iter(loaded)
+        if (first := next(rest, None)) is None:
+            return
+        batch = len(first["images"])
+        pipeline = self.idle.pop(batch, None) or _Pipeline(batch, self.preprocessing.image_size, self.device)
+        pipeline.loaded = chain([first], rest)
+        try:
+            yield from pipeline
+        finally:
+            with suppress(RuntimeError):  # an error in DALI is already on its way, and has ended the pipeline
+                pipeline.drain()
+                self.idle[batch] = pipeline
+
+    @property
+    def threads(self) -> int:
+        return 2

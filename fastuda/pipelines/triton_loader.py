@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastuda.backends import RESIDENT_SHARE
 from fastuda.data.store import ImageStore
 from fastuda.kernels.augment import render_views
 from fastuda.pipelines.loader import Inputs, Loader
 from fastuda.pipelines.plan import Plan
 
-# The rest of the GPU's free memory is left to the network.
-RESIDENT_SHARE = 0.4
 UPLOAD_ROWS = 512
 
 
@@ -47,9 +46,7 @@ class TritonLoader(Loader):
             "cutouts": self.stage(plan.cutouts.astype(np.int32)),
         }
         if self.resident is None:
-            shape = (len(rows), self.store.side, self.store.side, 3)
-            inputs["images"] = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
-            np.stack(self.store.take(plan.rows), out=inputs["images"].numpy())
+            inputs["images"] = self.stage_images(self.store.take(plan.rows))
         return inputs
 
     def render(self, inputs: Inputs, dtype: torch.dtype) -> Tensor:

@@ -13,7 +13,7 @@ from fastuda.data.index import Integers
 from fastuda.data.store import ImageStore
 from fastuda.pipelines.choose import make_loader, open_store
 from fastuda.pipelines.features import CENTER, FeatureLoader
-from fastuda.pipelines.loader import Loader, to_device
+from fastuda.pipelines.loader import Loader
 from fastuda.pipelines.plan import Plan, Views
 from fastuda.training.job import Job
 
@@ -48,7 +48,7 @@ def split_source(labels: Integers, fraction: float) -> tuple[Integers, Integers]
 def open_feed(job: Job, device: torch.device) -> Feed:
     config, task = job.config, job.task
     indexes = [task.source, task.target, *([task.test] if task.test else [])]
-    store = open_store(indexes, config.image_size, config.loader, device, config.cache)
+    store = open_store(indexes, config.image_size, config.decoder, device, config.cache)
     loader = make_loader(config.loader, store, job.model.preprocessing, device)
     labels = task.source.labels[store.domains[SOURCE].order]
     return Feed(store, loader, labels, *split_source(labels, config.holdout))
@@ -62,7 +62,7 @@ def extract_features(job: Job, feed: Feed, views: Views) -> FeatureLoader:
     def embed(plan: Plan) -> Tensor:
         # The centre view decides the reported accuracy, so it has the precision of `eval` and `predict`.
         dtype = torch.float32 if plan.variants[-1] == CENTER else DTYPES[config.precision]
-        images = pixels.render(to_device(pixels.load(plan), pixels.device), dtype)[-len(plan.rows) :]
+        images = pixels.views(plan, dtype)[-len(plan.rows) :]
         with autocast(pixels.device, dtype):
             features: Tensor = backbone(images)
         return features
@@ -74,7 +74,7 @@ def extract_features(job: Job, feed: Feed, views: Views) -> FeatureLoader:
             tensors.append(backbone(noise.to(pixels.device)))
     arrays = (tensor.cpu().double().numpy() for tensor in tensors)
     identity = fingerprint(
-        repr(backbone), job.model.preprocessing, config.precision, config.loader, config.device, *arrays
+        repr(backbone), job.model.preprocessing, config.precision, config.loader, config.device, config.decoder, *arrays
     )
     width = job.model.network.head.bottleneck.in_features
     loader = FeatureLoader(pixels.preprocessing, pixels.device, feed.store, config.augment, embed, identity, width)

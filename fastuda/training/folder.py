@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from fastuda import layout
-from fastuda.config import Config, flatten, make_config, read_toml
+from fastuda.config import flatten, make_config, read_toml
 from fastuda.data.cache import fingerprint
 from fastuda.errors import FastudaError, some
 from fastuda.storage import read_json, write_json, write_text
 from fastuda.training.feed import Feed
+from fastuda.training.job import Job
 
-# Data is compared by content, so it may move. The others do not change what is learnt.
+# Data is compared by content, so it may move. The others change what is learnt by no more than rounding.
 MAY_CHANGE = {
     *("source", "target", "test", "root", "replace_prefix", "unlabelled_target"),
     *("checkpoint_every", "trackers", "cache", "fuse_backbone", "compile", "cuda_graphs"),
+    *("loader", "decoder", "knn", "losses"),
 }
 
 
@@ -42,11 +45,22 @@ def own_folder(out: Path, resume: bool) -> Iterator[None]:
         yield
 
 
-def require_same_settings(out: Path, config: Config) -> None:
-    if not (out / layout.CONFIG).exists():
+def stored_settings(out: Path) -> dict[str, Any]:
+    return flatten(make_config(read_toml(out / layout.CONFIG)).settings()) if (out / layout.CONFIG).exists() else {}
+
+
+def left_to_auto(out: Path) -> list[str]:
+    """The settings that `config.toml` gives as they were picked, and that the user did not ask for."""
+    state = read_json(out / layout.STATE, layout.STATE_VERSION) if (out / layout.STATE).exists() else {}
+    return list(state.get("automatic", []))
+
+
+def require_same_settings(out: Path, job: Job) -> None:
+    if not (old := stored_settings(out)):
         return
-    old, new = flatten(make_config(read_toml(out / layout.CONFIG)).settings()), flatten(config.settings())
-    changed = [key for key in old | new if key not in MAY_CHANGE and old.get(key) != new.get(key)]
+    new = flatten(job.config.settings())
+    free = MAY_CHANGE | (job.automatic & {"sync_batchnorm"})  # it follows the number of processes
+    changed = [key for key in old | new if key not in free and old.get(key) != new.get(key)]
     if changed:
         listed = some((f"{key} was {old.get(key)!r} and is now {new.get(key)!r}" for key in changed), len(changed))
         raise FastudaError(f"Cannot resume {out} with other settings: {listed}.")
@@ -71,6 +85,7 @@ def require_same_data(out: Path, data: dict[str, str]) -> list[int]:
     return list(state["resumed_from"])
 
 
-def record_start(out: Path, config: Config, data: dict[str, str], resumed_from: list[int]) -> None:
-    write_text(out / layout.CONFIG, config.to_toml())
-    write_json(out / layout.STATE, {"format_version": layout.STATE_VERSION, "data": data, "resumed_from": resumed_from})
+def record_start(out: Path, job: Job, data: dict[str, str], resumed_from: list[int]) -> None:
+    write_text(out / layout.CONFIG, job.config.to_toml())
+    state = {"data": data, "resumed_from": resumed_from, "automatic": sorted(job.automatic)}
+    write_json(out / layout.STATE, {"format_version": layout.STATE_VERSION, **state})

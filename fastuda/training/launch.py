@@ -3,29 +3,45 @@
 import atexit
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator
-from accelerate.state import AcceleratorState
-from accelerate.utils import AutocastKwargs, DistributedDataParallelKwargs, broadcast_object_list
+from accelerate.state import AcceleratorState, PartialState
+from accelerate.utils import AutocastKwargs, DistributedDataParallelKwargs, broadcast_object_list, gather_object
 from torch import Tensor
 
 from fastuda.config import Config
 from fastuda.errors import FastudaError
-
-Result = TypeVar("Result")
+from fastuda.training.peers import wait_for_all
 
 
 def launched_processes() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
+def own_device(kind: str) -> torch.device:
+    """This process's device. It may be asked before the processes have met."""
+    if kind != "cuda":
+        return torch.device(kind)
+    return torch.device(
+        kind, int(os.environ.get("LOCAL_RANK", torch.cuda.current_device())) % torch.cuda.device_count()
+    )
+
+
+def _join(device: str) -> None:
+    if not dist.is_initialized():
+        # Accelerate keeps its first device for the life of the process, and one process may train many runs.
+        PartialState._reset_state()
+    joined, state = dist.is_initialized(), PartialState(cpu=device == "cpu")
+    if dist.is_initialized() and not joined:
+        atexit.register(state.destroy_process_group)
+
+
 def make_accelerator(config: Config, out: os.PathLike[str] | None = None) -> Accelerator:
-    # Accelerate keeps its first device and precision for the life of the process, and one process may train many runs.
-    joined = dist.is_initialized()
-    AcceleratorState._reset_state(reset_partial_state=not joined)
+    _join(config.device)
+    AcceleratorState._reset_state()  # the same holds for its precision
     accelerator = Accelerator(
         cpu=config.device == "cpu",
         mixed_precision="no" if config.precision == "fp32" else config.precision,
@@ -38,8 +54,6 @@ def make_accelerator(config: Config, out: os.PathLike[str] | None = None) -> Acc
             DistributedDataParallelKwargs(gradient_as_bucket_view=True),
         ],
     )
-    if dist.is_initialized() and not joined:
-        atexit.register(accelerator.state.destroy_process_group)
     started = max(launched_processes(), int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")))
     if accelerator.num_processes < started:
         raise FastudaError(
@@ -49,11 +63,21 @@ def make_accelerator(config: Config, out: os.PathLike[str] | None = None) -> Acc
     return accelerator
 
 
-def on_first(accelerator: Accelerator, work: Callable[[], Result]) -> Result:
+def on_first[Result](accelerator: Accelerator, work: Callable[[], Result]) -> Result:
     """Run `work` on the first process, and give all of them its result."""
     box: list[Any] = [work() if accelerator.is_main_process else None]
+    wait_for_all()
     result: Result = broadcast_object_list(box)[0]
     return result
+
+
+def from_all[Value](value: Value, device: str) -> list[Value]:
+    """Every process's value."""
+    if launched_processes() == 1:
+        return [value]
+    _join(device)
+    wait_for_all()
+    return list(gather_object([value]))
 
 
 def gather_views(accelerator: Accelerator, features: Tensor, views: int) -> Tensor:

@@ -30,7 +30,7 @@ GPU_STOP_EVERY = 10
 
 @dataclass
 class Position:
-    """What a checkpoint holds beside its tensors."""
+    """What a checkpoint holds beside its tensors. `images` and `seconds` leave out the steps that set a phase up."""
 
     step: int = 0
     images: int = 0
@@ -44,11 +44,9 @@ class Loop:
         self.trainer, self.out, self.checkpoints = trainer, out, checkpoints
         self.config, self.accelerator = trainer.job.config, trainer.accelerator
         self.position = Position(**start.header) if start else Position()
+        self.setup_seconds = 0.0
         if start:
-            for name, tensor in trainer.state().items():
-                tensor.copy_(start.tensors[name])
-            if self.accelerator.scaler:
-                self.accelerator.scaler.load_state_dict(self.position.scaler)
+            trainer.restore(start.tensors, self.position.scaler)
 
     def run(self) -> Position:
         if self.accelerator.is_main_process:
@@ -66,14 +64,21 @@ class Loop:
 
     def _run_phase(self, phase: Phase, signal: Callable[[], int], advance: Advance) -> None:
         position, config = self.position, self.config
-        note, started = "", time.perf_counter() - position.seconds
+        timed_from = min(position.step + self.trainer.setup_steps(), phase.steps.stop - 1)
+        note, before = "", time.perf_counter()
         with closing(self.trainer.run(phase, range(position.step, phase.steps.stop))) as steps:
             for values in steps:
                 position.step += 1
-                position.images += config.batch_size * views_needed(phase.terms)
                 if position.step % config.log_every == 0 or position.step == phase.steps.stop:
                     note = self._log(values)
-                position.seconds = time.perf_counter() - started
+                if position.step == timed_from:
+                    values["loss"].item()  # waits for the device
+                seconds, before = time.perf_counter() - before, time.perf_counter()
+                if position.step > timed_from:
+                    position.images += config.batch_size * views_needed(phase.terms)
+                    position.seconds += seconds
+                else:
+                    self.setup_seconds += seconds
                 advance(1, note)
                 stop = self._agreed(signal())
                 if stop or position.step % config.checkpoint_every == 0 or position.step == config.steps:
@@ -115,5 +120,5 @@ class Loop:
 
     def _save(self) -> None:
         if self.accelerator.is_main_process:
-            self.position.scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else {}
+            self.position.scaler = self.trainer.step.scaler_state()
             self.checkpoints.save(self.position.step, self.trainer.state(), asdict(self.position))

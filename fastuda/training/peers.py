@@ -1,10 +1,13 @@
-"""When one process fails, all end with its error, even those waiting in a collective."""
+"""Waiting and failing together, through the launcher's store and not through a collective."""
 
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import count
 
 import torch.distributed as dist
 from accelerate import Accelerator
@@ -12,16 +15,39 @@ from accelerate import Accelerator
 from fastuda.errors import FastudaError, Interrupted
 
 POLL_SECONDS = 0.5
+LONGEST_WAIT_SECONDS = 24 * 3600
+
+_meetings = count()
+
+
+@cache
+def _connect() -> dist.Store:
+    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    # torchrun keeps its store when it starts the processes again.
+    return dist.PrefixStore(f"fastuda/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+
+
+def wait_for_all() -> None:
+    """Call after work that may take one process far longer than another: NCCL ends a collective after 10 minutes."""
+    if not dist.is_initialized() or dist.get_world_size() == 1:
+        return
+    store, key, started = _connect(), f"meeting/{next(_meetings)}", time.monotonic()
+    store.add(key, 1)
+    while store.add(key, 0) < dist.get_world_size():
+        if (waited := time.monotonic() - started) > LONGEST_WAIT_SECONDS:
+            raise FastudaError("Another process has not answered for a day. Start the run again with --resume.")
+        time.sleep(min(POLL_SECONDS, 0.001 + waited / 10))
 
 
 @contextmanager
 def fail_together(accelerator: Accelerator) -> Iterator[None]:
+    """When one process fails, all end with its error, even those waiting in a collective."""
     if accelerator.num_processes == 1:
         yield
         return
-    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
-    run = store.add(f"fastuda/runs/{accelerator.process_index}", 1)
-    key = f"fastuda/failure/{run}"
+    store = _connect()
+    run = store.add(f"runs/{accelerator.process_index}", 1)
+    key = f"failure/{run}"
     finished = threading.Event()
 
     def watch() -> None:

@@ -1,12 +1,15 @@
 """One training step: fixed shapes, no host read, and all its state in tensors, so that it can be captured."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from fastuda import losses
 from fastuda.backends import DTYPES
 from fastuda.config import Config
 from fastuda.losses.plain import information
@@ -46,10 +49,10 @@ class Step:
         learns = any(parameter.requires_grad for parameter in self.backbone.parameters())
         encoder = FusedResNet(network.backbone) if config.fuse_backbone else nn.Sequential(self.backbone)
         self._encode = accelerator.prepare_model(encoder, evaluation_mode=not learns)
-        self._objective = self.objective
-        if config.compile:
-            self._encode = torch.compile(self._encode, dynamic=False)
-            self._objective = torch.compile(self.objective, dynamic=False)
+
+    @cached_property
+    def _compiled(self) -> tuple[Callable[..., Tensor], Callable[..., Values]]:
+        return torch.compile(self._encode, dynamic=False), torch.compile(self.objective, dynamic=False)
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint holds."""
@@ -60,6 +63,18 @@ class Step:
             "step": {"count": self.count},
         }
         return {f"{part}.{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
+
+    def state_on_host(self) -> dict[str, Tensor]:
+        return {name: tensor.to("cpu", copy=True) for name, tensor in self.state().items()}
+
+    def scaler_state(self) -> dict[str, Any]:
+        return dict(self.accelerator.scaler.state_dict()) if self.accelerator.scaler else {}
+
+    def restore(self, tensors: Mapping[str, Tensor], scaler: dict[str, Any]) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(tensors[name])
+        if self.accelerator.scaler:
+            self.accelerator.scaler.load_state_dict(scaler)
 
     def objective(self, terms: Sequence[Term], features: Tensor, batch: Tensor, progress: Tensor) -> Values:
         """`loss`, its weighted parts, and two figures to watch. `batch` holds the source labels and both indexes."""
@@ -77,16 +92,18 @@ class Step:
             values["target_information"] = information(outputs.weak.p.detach())
         return values
 
-    def __call__(self, terms: Sequence[Term], inputs: Inputs) -> Values:
+    def __call__(self, terms: Sequence[Term], inputs: Inputs, compiled: bool = False) -> Values:
         accelerator = self.accelerator
+        encode, objective = self._compiled if compiled else (self._encode, self.objective)
         progress = self.count / self.config.steps
         set_learning_rates(self.optimizer, progress)
         self.optimizer.zero_grad()
         statistics = self.guard.remember()
 
-        features = self._encode(self.loader.render(inputs, DTYPES[self.config.precision]))
+        features = encode(self.loader.render(inputs, DTYPES[self.config.precision]))
         features = gather_views(accelerator, features, views_needed(terms))
-        values = self._objective(terms, features, inputs["batch"], progress)
+        with losses.use(self.config.losses):
+            values = objective(terms, features, inputs["batch"], progress)
         # A loss that is not finite may still have finite gradients. Spoil them, so that one check covers both.
         loss = values["loss"]
         accelerator.backward(loss * (1 + 0 * loss.detach()))
@@ -94,8 +111,10 @@ class Step:
 
         gradients = [p.grad for group in self.optimizer.param_groups for p in group["params"] if p.grad is not None]
         bad = self.guard.judge(gradients, statistics)
-        if accelerator.scaler is None:  # fp16's scaler sets this flag itself
+        host_decides = accelerator.device.type == "mps"  # whose fused optimizers refuse the flag below
+        if accelerator.scaler is None and not host_decides:  # fp16's scaler sets the flag itself
             self.optimizer.found_inf = bad.float()  # type: ignore[attr-defined]
-        self._scaled_optimizer.step()
+        if not (host_decides and bad):
+            self._scaled_optimizer.step()
         self.count += 1
         return {name: value.detach() for name, value in values.items()}

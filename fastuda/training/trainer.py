@@ -1,10 +1,10 @@
 """Assembles a job's step, and runs it phase by phase."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from functools import cache, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 from fastuda.backends import DTYPES, autocast, keep_freed_memory
 from fastuda.console import progress, say
 from fastuda.data.index import Integers
-from fastuda.memory.search import make_search
+from fastuda.memory.search import SEARCHES
 from fastuda.methods.registry import known_terms
 from fastuda.methods.term import Context, Embeddings, Survey, Term
 from fastuda.models.network import EMBEDDING
@@ -25,7 +25,10 @@ from fastuda.pipelines.plan import Planner, center_plan
 from fastuda.pipelines.rebalance import balanced_pool
 from fastuda.training.feed import extract_features, open_feed
 from fastuda.training.job import Job
-from fastuda.training.replay import Replay
+from fastuda.training.peers import wait_for_all
+from fastuda.training.picking import compiling_works, images_that_repay_compiling
+from fastuda.training.replay import EAGER_STEPS
+from fastuda.training.runner import Runner
 from fastuda.training.step import Step, Values, views_needed
 
 
@@ -47,25 +50,44 @@ class Trainer:
                 from timm.layers import convert_sync_batchnorm
 
                 network.backbone = convert_sync_batchnorm(network.backbone)
-        else:
+        elif device.type == "cpu":
             keep_freed_memory()
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
         self.feed = feed = open_feed(job, device)
         sizes = (len(job.task.classes.names), len(feed.source_rows), len(feed.target_rows), config.batch_size)
-        context = Context(*sizes, make_search(config.knn, device))
+        context = Context(*sizes, SEARCHES[config.knn], accelerator.num_processes)
         self.terms = [known_terms()[name](options, context) for name, options in job.options.items()]
         self.loader = extract_features(job, feed, views_needed(self.terms)) if config.freeze_backbone else feed.loader
+        wait_for_all()
         self.step = Step(config, accelerator, network, self.terms, self.loader)
         shape = (config.batch_size, config.image_size, config.augment, config.seed)
         share = (accelerator.process_index, accelerator.num_processes)
         self.planner = Planner(feed.source_rows, feed.target_rows, *shape, *share)
         # Filled when adaptation starts, if `rebalance` is on.
         self.warm_up_predictions = torch.full((len(feed.target_rows),), -1)
+        self.compile_from_images = 0.0
+        if config.compile == "auto":
+            batch = views_needed(self.terms) * config.batch_size // accelerator.num_processes
+            self.compile_from_images = images_that_repay_compiling(network.backbone, config, batch, device)
+            repays = any(self._repays_compiling(phase, phase.steps) for phase in self.phases())
+            job.change("compile", repays and compiling_works(config.device))
+
+    def _repays_compiling(self, phase: Phase, steps: range) -> bool:
+        images = len(steps) * views_needed(phase.terms) * self.job.config.batch_size
+        return bool(images / self.accelerator.num_processes >= self.compile_from_images)
 
     def state(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint holds."""
         return self.step.state() | {"plan.warm_up_predictions": self.warm_up_predictions}
+
+    def restore(self, tensors: Mapping[str, Tensor], scaler: dict[str, Any]) -> None:
+        self.step.restore(tensors, scaler)
+        self.warm_up_predictions.copy_(tensors["plan.warm_up_predictions"])
+
+    def setup_steps(self) -> int:
+        """The first steps of a phase also compile, search for cuDNN's algorithms and capture."""
+        return EAGER_STEPS + 1 if self.job.config.cuda_graphs else 1
 
     def phases(self) -> list[Phase]:
         steps = self.job.config.steps
@@ -97,12 +119,9 @@ class Trainer:
 
     def run(self, phase: Phase, steps: range) -> Generator[Values, None, None]:
         """Take `steps` of a phase, yielding each one's values as tensors on the device."""
-        config, device = self.job.config, self.accelerator.device
-        step = partial(self.step, phase.terms)
-        replay = Replay(step, device) if config.cuda_graphs else None
-        generator = (
-            torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
-        )
+        config = self.job.config
+        compiled = bool(config.compile) and self._repays_compiling(phase, steps)
+        runner = Runner(self.step, phase.terms, compiled, bool(config.cuda_graphs), self.job.give_up)
         if self.warm_up_predictions[0] >= 0:
             pool = balanced_pool(self.warm_up_predictions.numpy(), len(self.job.task.classes.names))
             self.planner = self.planner._replace(target_pool=pool)
@@ -112,8 +131,7 @@ class Trainer:
         with closing(self.loader.ahead(partial(self.load, phase), steps)) as batches:
             for number, inputs in zip(steps, batches, strict=True):
                 # Dropout too is a function of the seed and the step, so a resumed run needs no generator state.
-                generator.manual_seed(hash((config.seed, number, self.accelerator.process_index)))
-                yield replay(inputs) if replay else step(to_device(inputs, device))
+                yield runner(inputs, hash((config.seed, number, self.accelerator.process_index)))
 
     def survey(self) -> Survey:
         precision = self.job.config.precision
@@ -128,6 +146,7 @@ class Trainer:
         accelerator, config, dtype = self.accelerator, self.job.config, DTYPES[precision]
         device = accelerator.device
         self.step.trained.eval()
+        wait_for_all()
         broadcast(self.step.guard.statistics)  # they differ between processes unless BatchNorm is synchronised
         size = 1024 if config.freeze_backbone else 256 if device.type == "cuda" else 32
         starts = range(0, len(rows), size)[accelerator.process_index :: accelerator.num_processes]
@@ -149,5 +168,6 @@ class Trainer:
                 p[start : start + size] = view.p[:, : p.shape[1]]
                 advance(1)
         if accelerator.num_processes > 1:
+            wait_for_all()
             z, p = accelerator.reduce([z, p], "sum")
         return Embeddings(z, p)

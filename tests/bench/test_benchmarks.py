@@ -2,21 +2,19 @@
 
 import json
 import os
-import subprocess
-import sys
 
 import pytest
 import torch
 from PIL import Image
 
-from tests.support import ROOT, child_environment
+from tests import support
+from tests.support import ROOT
 
 pytest.importorskip("triton")
 
 
 def python(*words):
-    environment = child_environment(GLOO_SOCKET_IFNAME="lo", PYTHONPATH="")
-    return subprocess.run([sys.executable, *map(str, words)], cwd=ROOT, env=environment, capture_output=True, text=True)
+    return support.python(*words, PYTHONPATH="")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, it is no rehearsal")
@@ -27,10 +25,18 @@ def test_gpu_check_rehearses_on_the_cpu(tmp_path):
     assert (report["rehearsal"], report["hardware"]["gpu"]) == (True, "none")
     results = {name: stage["result"] for name, stage in report["stages"].items()}
     assert results["training"]["accuracy"] > 60
+    assert f"{results['training']['images_per_second']:,.0f} images/s" in done.stdout.splitlines()[0]
     assert list(results["throughput"]["ncl"]) == ["fastuda", "usual", "tuned", "floor"]
     del results["kernels"]["hardware"]
     interpreted = [row["ms"] for rows in results["kernels"].values() for row in rows if row["form"] == "triton"]
     assert interpreted == [None] * 7
+
+
+def test_gpu_check_names_missing_packages_before_it_imports_any(tmp_path):
+    done = python("-S", "bench/gpu_check.py", "--out", tmp_path / "check.json")  # without site-packages
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("Missing packages: accelerate, charset-normalizer,")
+    assert all(name in done.stderr for name in ("pillow", "tomli-w", "typing-inspection", "hypothesis"))
 
 
 def test_gpu_check_survives_a_stage_that_fails_or_hangs(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from PIL import Image
 
 from tests.support import as_options, child_environment, cli, picture
@@ -74,6 +75,7 @@ def test_train_eval_and_predict_from_a_moved_run(toy, tmp_path):
         (["--set", "steps"], "KEY=VALUE"),
         (["--set", "steps.x=1"], "for steps"),
         (["--set", "device=cpu", "--set", "precision=fp16"], "needs a GPU"),
+        (["--set", "losses=fused"], "for losses"),
         (["--set", "device=cpu", "--set", "cuda_graphs=true"], "needs one GPU"),
     ],
 )
@@ -169,15 +171,11 @@ def test_doctor(monkeypatch):
     done = cli("doctor")
     assert done.code == 0
     assert "pip install mlflow" in done.out
-    assert done.out.count("matches its reference") == 1 + sum(map(installed, ("triton", "dali", "faiss")))
+    plain_torch = 3 if torch.cuda.is_available() else 1  # with compiling and CUDA graphs
+    assert done.out.count("matches its reference") == plain_torch + sum(map(installed, ("triton", "dali", "faiss")))
 
 
-def test_a_self_test_can_fail(monkeypatch):
-    import torch
-
-    from fastuda import selftest
-
-    monkeypatch.setattr(selftest, "pick_knn", lambda *asked: "faiss")
-    monkeypatch.setattr(selftest, "make_search", lambda *picked: lambda q, bank, k: selftest.torch_search(-q, bank, k))
-    with pytest.raises(AssertionError, match="differ"):
-        selftest.SELF_TESTS["faiss"](torch.device("cpu"))
+def test_doctor_names_what_fails(monkeypatch):
+    monkeypatch.setattr("fastuda.diagnosis.failed_parts", lambda parts, device: {next(parts): "no kernel image"})
+    done = cli("doctor")
+    assert (done.code, "no kernel image" in done.out, "failed for torch" in done.err) == (1, True, True)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fastuda.data import cache
-from fastuda.data.images import decode, decode_with_pillow
+from fastuda.data.images import Decoder, decode
 from fastuda.data.reader import read_index
 from fastuda.data.store import open_domain
 from fastuda.errors import UnreadableImages
@@ -26,8 +26,8 @@ def folder(tmp_path):
     return make_domain(tmp_path / "images", 3, seed=0)
 
 
-def opened(folder, decoder=decode_with_pillow):
-    return open_domain(read_index(folder), 16, decoder, "pillow", cache=True)
+def opened(folder, decoder=Decoder):
+    return open_domain(read_index(folder), 16, decoder(), cache=True)
 
 
 def counting(fill):
@@ -39,7 +39,7 @@ def test_images_are_decoded_once_even_after_a_move(folder):
     first = opened(folder)
     assert all(np.array_equal(pixels, decode(path, 16)) for pixels, path in zip(first.pixels, first.paths, strict=True))
     moved = folder.rename(folder.with_name("moved"))
-    assert np.array_equal(opened(moved, decoder=None).pixels, first.pixels)
+    assert np.array_equal(opened(moved, decoder=lambda: SimpleNamespace(name="pillow")).pixels, first.pixels)
 
 
 def test_a_changed_file_replaces_the_entry(folder):
@@ -105,5 +105,5 @@ def test_every_unreadable_image_is_named_every_time(folder, keep):
     (folder / "blue" / "text.png").write_text("not an image")
     for _ in range(2):
         with pytest.raises(UnreadableImages) as raised:
-            open_domain(read_index(folder), 16, decode_with_pillow, "pillow", keep)
+            open_domain(read_index(folder), 16, Decoder(), keep)
         assert sorted(map(os.path.basename, raised.value.reasons)) == ["empty.jpg", "text.png"]

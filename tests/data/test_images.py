@@ -55,11 +55,11 @@ FILES = {
 }
 
 
-@pytest.mark.parametrize("loader", ["torch", pytest.param("dali", marks=needs_dali)])
+@pytest.mark.parametrize("decoder", ["pillow", pytest.param("dali", marks=needs_dali)])
 @pytest.mark.parametrize("name", FILES)
-def test_pixels(name, loader, tmp_path):
+def test_pixels(name, decoder, tmp_path):
     expected = FILES[name](tmp_path / name).convert("RGB")
-    decoded = make_decoder(loader, torch.device("cpu"))[0]([str(tmp_path / name)], 48)[0]
+    decoded = make_decoder(decoder, torch.device("cpu"))([str(tmp_path / name)], 48)[0]
     assert np.abs(decoded.astype(int) - np.asarray(expected)).max() <= (4 if name.endswith("jpg") else 0)
 
 
@@ -67,4 +67,4 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, monkeypatch):
     monkeypatch.setattr("fastuda.data.images.MAX_PIXELS", 2000)
     BASE.save(tmp_path / "large.png")
     with pytest.raises(UnreadableImages, match=r"large\.png \(48 x 48 is over the limit"):
-        make_decoder("torch", torch.device("cpu"))[0]([str(tmp_path / "large.png")], 32)
+        make_decoder("pillow", torch.device("cpu"))([str(tmp_path / "large.png")], 32)

@@ -38,7 +38,7 @@ def launch_all(cases):
         launch_loss(cross_correlation, [logits, logits], [0.0])
         launch_loss(mcc, [logits], [0.4, 1.0])
         launch_loss(leco, [logits, logits], [0.4])
-        launch_loss(instance_correlation, [z, z, tensor(bank, 256, dtype=dtype)], [10.0, 1e-6])
+        launch_loss(instance_correlation, [z, z, tensor(bank, 256, dtype=dtype)], [10.0, 1e-3, 1e-6, 0.0])
         images, integers = (
             tensor(9, size * 8 // 7, size * 8 // 7, 3, dtype=torch.uint8),
             tensor(3 * batch, 4, dtype=torch.int32),
@@ -67,7 +67,11 @@ def main(architecture, cases):
             binary.write_bytes(kernel.asm["cubin"])
             usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary], text=True)
             used = {key.lower(): int(value) for key, value in re.findall(r"(REG|STACK|LOCAL):(\d+)", usage)}
-            print(json.dumps({"kernel": name, "shared": kernel.metadata.shared, **used}))
+            print(
+                json.dumps(
+                    {"kernel": name, "shared": kernel.metadata.shared, "fma": kernel.metadata.enable_fp_fusion, **used}
+                )
+            )
 
 
 if __name__ == "__main__":

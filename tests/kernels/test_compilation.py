@@ -20,7 +20,8 @@ CASES = [
     [1024, 1000, 2817, 112, "bfloat16"],
     [1, 2, 1, 14, "float16"],
 ]
-SMALLEST_SHARED_MEMORY = 99 * 1024  # of any card from Ampere on
+# The shared memory that a block may have, in KiB. From Ampere on, the kernels keep to the smallest card's.
+SHARED_MEMORY = {75: 64, 80: 99, 86: 99, 90: 99, 100: 99}
 
 
 def launched_kernels():
@@ -31,13 +32,16 @@ def launched_kernels():
     }
 
 
-@pytest.mark.parametrize("architecture", [80, 90, 100])
+@pytest.mark.parametrize("architecture", SHARED_MEMORY)
 def test_compiles_without_spills(architecture):
-    command = [sys.executable, Path(__file__).with_name("compile_ahead.py"), str(architecture), json.dumps(CASES)]
-    kernels = list(map(json.loads, subprocess.check_output(command, env=child_environment(), text=True).splitlines()))
+    cases = CASES[1:3] if architecture in (75, 86) else CASES  # these two take the most shared memory
+    command = [sys.executable, Path(__file__).with_name("compile_ahead.py"), str(architecture), json.dumps(cases)]
+    environment = child_environment(TRITON_DEFAULT_FP_FUSION="0")  # the default from Triton 3.10
+    kernels = list(map(json.loads, subprocess.check_output(command, env=environment, text=True).splitlines()))
+    assert [kernel for kernel in kernels if not kernel["fma"]] == []
     assert {kernel["kernel"] for kernel in kernels} == launched_kernels()
     assert [kernel for kernel in kernels if kernel["stack"] or kernel["local"]] == []
-    assert max(kernel["shared"] for kernel in kernels) <= SMALLEST_SHARED_MEMORY
+    assert max(kernel["shared"] for kernel in kernels) <= SHARED_MEMORY[architecture] * 1024
 
 
 @pytest.mark.parametrize("name", ["cross_correlation", "instance_correlation", "mcc", "leco"])
@@ -47,7 +51,7 @@ def test_operators_keep_pytorchs_contract(name, kernel_device):
     a, b = (torch.rand(5, 6, device=kernel_device, requires_grad=True) for _ in range(2))
     arguments = {
         "cross_correlation": ([a, b], [0.0]),
-        "instance_correlation": ([a, b, torch.randn(9, 6, device=kernel_device)], [10.0, 0.1]),
+        "instance_correlation": ([a, b, torch.randn(9, 6, device=kernel_device)], [10.0, 1 / 9, 0.1, 0.0]),
         "mcc": ([a], [0.4, 1.0]),
         "leco": ([a, b], [0.4]),
     }

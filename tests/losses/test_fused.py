@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastuda import losses
-from fastuda.losses import dispatch
+from fastuda.backends import installed
 from tests import formulas
 from tests.support import child_environment
 
@@ -18,13 +18,12 @@ UPSTREAM = -2.5
 
 
 @pytest.fixture(params=["torch", "interpreter", pytest.param("cuda", marks=pytest.mark.gpu)])
-def where(request, monkeypatch):
+def where(request):
     """The device for the inputs, with the public functions routed to the form under test."""
-    if request.param == "interpreter":
-        if torch.cuda.is_available() or not dispatch.HAS_TRITON:
-            pytest.skip("needs Triton's interpreter")
-        monkeypatch.setattr(dispatch, "_fused", lambda *tensors: True)
-    return "cuda" if request.param == "cuda" else "cpu"
+    if request.param == "interpreter" and (torch.cuda.is_available() or not installed("triton")):
+        pytest.skip("needs Triton's interpreter")
+    with losses.use("triton" if request.param == "interpreter" else "auto"):
+        yield "cuda" if request.param == "cuda" else "cpu"
 
 
 def draw(name, batch, width, seed=0, scale=3.0, bank=70):
@@ -65,7 +64,7 @@ def test_a_batch_of_many_tiles(name, where):
 
 @pytest.mark.parametrize("bank", [1, 2, 64, 65, 700])
 def test_bank_sizes(bank, where, monkeypatch):
-    if dispatch.HAS_TRITON:  # several trips a program, the last one past the end
+    if installed("triton"):  # several trips a program, the last one past the end
         monkeypatch.setattr("fastuda.kernels.instance_correlation.PROGRAMS", 4)
     check("instance_correlation", draw("instance_correlation", 9, 256, bank=bank), where, floor=1e-6)
 

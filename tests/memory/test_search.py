@@ -4,17 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastuda.memory.bank import Bank
-from fastuda.memory.search import make_search
+from fastuda.memory.search import SEARCHES
 from tests.support import needs_faiss
 
-SEARCHES = ["torch", pytest.param("faiss", marks=needs_faiss)]
+NAMES = ["torch", pytest.param("faiss", marks=needs_faiss)]
 
 
-@pytest.mark.parametrize("name", SEARCHES)
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(("queries", "rows", "k"), [(32, 3000, 5), (1, 4, 4), (7, 50, 1)])
 def test_finds_the_nearest_rows_of_the_live_bank(name, queries, rows, k, device):
     torch.manual_seed(0)
-    search, wanted = make_search(name, device), torch.randn(queries, 256, device=device)
+    search, wanted = SEARCHES[name], torch.randn(queries, 256, device=device)
     bank = torch.randn(rows, 256, device=device)
     for _ in range(2):
         exact = (wanted.double() @ bank.double().T).argsort(descending=True)[:, :k]
@@ -22,9 +22,9 @@ def test_finds_the_nearest_rows_of_the_live_bank(name, queries, rows, k, device)
         bank.neg_()
 
 
-@pytest.mark.parametrize("name", SEARCHES)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_nan_query_gives_real_rows(name, device):
-    found = make_search(name, device)(torch.full((2, 8), torch.nan, device=device), torch.randn(9, 8, device=device), 3)
+    found = SEARCHES[name](torch.full((2, 8), torch.nan, device=device), torch.randn(9, 8, device=device), 3)
     assert set(found.flatten().tolist()) <= set(range(9))
 
 

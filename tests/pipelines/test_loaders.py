@@ -1,17 +1,19 @@
 """Every loader against the same reference pixels: the torch loader's."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
 
+from fastuda.backends import installed
 from fastuda.config import AugmentConfig
 from fastuda.data.reader import read_index
 from fastuda.errors import UnreadableImages
 from fastuda.kernels.operations import GREY, Op
 from fastuda.models.preprocessing import Preprocessing
 from fastuda.pipelines.choose import make_loader, open_store
-from fastuda.pipelines.loader import to_device
 from fastuda.pipelines.plan import Planner, Views, center_plan, operation_arguments
 from tests.support import needs_dali, picture
 
@@ -32,7 +34,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def store(folder):
-    return open_store([read_index(folder)], SIZE, "torch", CPU, cache=True)
+    return open_store([read_index(folder)], SIZE, "pillow", CPU, cache=True)
 
 
 @pytest.fixture(params=[pytest.param("dali", marks=needs_dali), "triton"])
@@ -45,8 +47,7 @@ def name(request, device):
 
 
 def views(name, store, plan, device=CPU, preprocessing=RAW, dtype=torch.float32):
-    loader = make_loader(name, store, preprocessing, device)
-    return loader.render(to_device(loader.load(plan), device), dtype).cpu()
+    return make_loader(name, store, preprocessing, device).views(plan, dtype).cpu()
 
 
 def drawn(store, step=0, batch=BATCH, kinds=Views.STRONG_TARGET):
@@ -94,7 +95,7 @@ def test_views_are_normalised_and_channels_last(name, store, device, kinds):
 
 
 def test_streaming_from_the_files(name, store, folder, device):
-    streamed = open_store([read_index(folder)], SIZE, name, device, cache=False)
+    streamed = open_store([read_index(folder)], SIZE, "dali" if installed("dali") else "pillow", device, cache=False)
     assert not streamed.cached
     plan = with_operation(drawn(store), Op.SHEAR_Y)
     difference = (views(name, streamed, plan, device) - views("torch", store, plan)).abs()
@@ -127,7 +128,7 @@ def test_equalize_is_pillows_on_a_large_image():
 def test_an_image_that_goes_bad_is_named(loader, fault, tmp_path):
     for number in range(3):
         picture(number, (200, 200)).save(tmp_path / f"{number}.jpg")
-    streamed = open_store([read_index(tmp_path)], SIZE, loader, CPU, cache=False)
+    streamed = open_store([read_index(tmp_path)], SIZE, "dali" if loader == "dali" else "pillow", CPU, cache=False)
     bad = tmp_path / "1.jpg"
     content = bad.read_bytes()
     bad.unlink()
@@ -138,12 +139,48 @@ def test_an_image_that_goes_bad_is_named(loader, fault, tmp_path):
 
 
 @needs_dali
-@pytest.mark.parametrize("encoded", [True, False])
-def test_dalis_gpu_graphs_serialise_and_stay_under_80_operators(encoded):
+def test_dalis_gpu_graphs_serialise_and_stay_under_80_operators():
     from fastuda.pipelines.dali_graph import decode_graph, views_graph
 
-    shared = {"side": 256, "device": "gpu", "batch_size": 32, "num_threads": 1, "device_id": None}
-    graphs = [views_graph(encoded=encoded, strong=strong, size=224, **shared) for strong in (False, True)]
-    assert all(graph.serialize() for graph in (*graphs, decode_graph(**shared)))
+    shared = {"device": "gpu", "batch_size": 32, "num_threads": 1, "device_id": None}
+    graphs = [views_graph(source=lambda: None, size=224, **shared), decode_graph(side=256, **shared)]
+    assert all(graph.serialize() for graph in graphs)
     assert 50 < sum(len(graph._ops) for graph in graphs) < 80
     assert {output.device for graph in graphs for output in graph._graph_outputs} == {"gpu"}
+
+
+@needs_dali
+def test_dalis_deep_queue_keeps_batches_in_order_with_two_feeds_each(store, device, monkeypatch):
+    from nvidia.dali import Pipeline
+
+    monkeypatch.setattr("fastuda.pipelines.dali_loader.CPU_QUEUE", 4)
+    monkeypatch.setattr(torch, "from_dlpack", None)
+    feed, feeds = Pipeline._feed_input, []
+    monkeypatch.setattr(Pipeline, "_feed_input", lambda *args, **kwargs: feeds.append(feed(*args, **kwargs)))
+    loader = make_loader("dali", store, RAW, device)
+    plans = [with_operation(drawn(store, step), Op.ROTATE) for step in range(9)]
+
+    def load(step):
+        return loader.load(plans[step]) | {"step": torch.tensor(step)}
+
+    with closing(loader.ahead(load, range(9))) as abandoned:
+        next(abandoned)
+        assert len(feeds) == 2 * 4
+    for steps in (range(9), range(3, 5), range(0)):  # longer than the queue, shorter, and empty
+        batches = list(loader.ahead(load, steps))
+        assert [int(batch["step"]) for batch in batches] == list(steps)
+        for step, batch in zip(steps, batches, strict=True):
+            torch.testing.assert_close(loader.render(batch, torch.float32).cpu(), views("torch", store, plans[step]))
+    assert len(feeds) == 2 * (4 + 9 + 2)
+
+
+@needs_dali
+def test_dali_decodes_a_bounded_number_of_pixels_at_once(folder, device, monkeypatch):
+    from fastuda.pipelines import dali_decoder
+
+    decoder, paths = dali_decoder.DaliDecoder(device), read_index(folder).paths * 2
+    whole, run, portions = decoder(paths, 32), decoder._run, []
+    monkeypatch.setattr(dali_decoder, "PIXELS_AT_ONCE", 14_000)  # the images have 6,300, 6,790, 7,280 and 2,500
+    monkeypatch.setattr(decoder, "_run", lambda files, side: portions.append(len(files)) or run(files, side))
+    assert np.array_equal(decoder(paths, 32), whole)
+    assert portions == [2, 2, 2, 2]

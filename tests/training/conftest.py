@@ -7,8 +7,9 @@ from fastuda.training.trainer import Trainer
 
 
 @pytest.fixture
-def make_trainer(toy):
-    """A toy trainer with its terms begun, and its one phase."""
+def make_trainer(toy, monkeypatch):
+    """A toy trainer with its terms begun, and its one phase. Whole runs cover the self-tests, which take seconds."""
+    monkeypatch.setattr("fastuda.training.picking.failed_parts", lambda parts, device: {})
 
     def make(method, **settings):
         job = make_job(make_config(toy | {"method": method, "warmup": 0} | settings))

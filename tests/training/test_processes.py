@@ -1,40 +1,25 @@
 """Real processes on the CPU, joined by gloo."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 import fastuda
-from tests.support import ROOT, as_options, child_environment, cli
+from tests.support import ROOT, as_options, cli, python, torchrun
 from tests.training import two_processes
 
-TORCHRUN = [
-    sys.executable,
-    "-m",
-    "torch.distributed.run",
-    "--standalone",
-    "--local-addr=127.0.0.1",
-    "--nproc-per-node=2",
-]
 
-
-def launch(*words):
-    environment = child_environment(GLOO_SOCKET_IFNAME="lo")
-    return subprocess.run(list(map(str, words)), env=environment, capture_output=True, text=True, timeout=280)
-
-
-def test_two_processes_match_one_and_fail_together(toy, tmp_path):
-    done = launch(*TORCHRUN, Path(two_processes.__file__), json.dumps(toy, default=str), tmp_path)
+def test_two_processes_match_one_wait_for_the_slower_and_fail_together(toy, tmp_path):
+    done = torchrun(2, Path(two_processes.__file__), json.dumps(toy, default=str), tmp_path)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     alone = two_processes.one_step_of_each_term(toy)
     assert len(alone) == 16
     torch.testing.assert_close(first, alone, rtol=1e-3, atol=1e-4)
 
+    assert (tmp_path / "slow" / "metrics.json").exists(), done.stderr
     assert done.returncode != 0
     assert "Process 1: Out of memory" in done.stderr
     assert "Connection" not in done.stderr.rpartition("Error: Process 1")[2]
@@ -50,9 +35,7 @@ def test_compilation_survives_ddp_and_the_gather(toy, tmp_path):
         "torch.compile = functools.partial(torch.compile, backend='aot_eager')\n"
         "fastuda.cli.main()\n"
     )
-    done = launch(
-        *TORCHRUN, script, "train", *as_options(toy | {"compile": True, "steps": 30}), "--out", tmp_path / "run"
-    )
+    done = torchrun(2, script, "train", *as_options(toy | {"compile": True, "steps": 30}), "--out", tmp_path / "run")
     assert done.returncode == 0, done.stderr
     run = fastuda.load(tmp_path / "run")
     assert (run.metrics["backends"]["processes"], run.metrics["backends"]["compile"]) == (2, True)
@@ -62,7 +45,7 @@ def test_compilation_survives_ddp_and_the_gather(toy, tmp_path):
 
 @pytest.mark.parametrize(("processes", "kills"), [(1, 3), (2, 2)])
 def test_killed_runs_end_bit_identical(processes, kills):
-    done = launch(sys.executable, ROOT / "bench" / "kill_and_resume.py", "--processes", processes, "--kills", kills)
+    done = python(ROOT / "bench" / "kill_and_resume.py", "--processes", processes, "--kills", kills)
     assert "Bit-identical" in done.stdout, done.stdout + done.stderr
 
 

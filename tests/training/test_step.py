@@ -1,19 +1,17 @@
 """The step reads nothing back, survives bad values, and gives the same result compiled or captured."""
 
-import contextlib
 import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-from fastuda.kernels.graphs import _pause
-from fastuda.losses import dispatch
+from fastuda.kernels.graphs import Recording, _pause
+from fastuda.memory import search
 from fastuda.methods import Term
-from fastuda.training.replay import Replay
+from fastuda.training import replay
 from tests.support import needs_faiss
+from tests.training.pretend import pretend_cuda_graphs
 
 ALL = "ncl+mcc+leco+cdan+jan+bnm+infomax+afn+mdd+pl+fixmatch+atdoc"
 FAST = {"bnm.fast": True}
@@ -22,11 +20,6 @@ FAST = {"bnm.fast": True}
 def finish(trainer, phase, steps=6):
     losses = [float(values["loss"]) for values in trainer.run(phase, range(steps))]
     return losses, {name: tensor.cpu().clone() for name, tensor in trainer.step.state().items()}
-
-
-class Peeks(Term, name="peeks"):
-    def forward(self, outputs):
-        return {"value": outputs.weak.z.sum() * outputs.weak.z.sum().item()}
 
 
 class MetaOptimizer(TorchDispatchMode):
@@ -64,11 +57,10 @@ def test_so_does_the_triton_path(step_on_meta, monkeypatch):
     """The launches are stubbed, so this covers the host's side of the loader, the backbone and the losses."""
     augment = pytest.importorskip("fastuda.kernels.augment")
     launches = []
-    monkeypatch.setattr(type(augment._crop), "run", lambda kernel, *args, **kwargs: launches.append(kernel))
-    monkeypatch.setattr(dispatch, "_fused", lambda *tensors: True)
+    monkeypatch.setattr(type(augment._crop.fn), "run", lambda kernel, *args, **kwargs: launches.append(kernel))
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     resnet = {"backbone": "resnet18", "pretrained": False, "fuse_backbone": True}
-    assert step_on_meta("ncl+mcc+leco", loader="triton", **resnet)["loss"].is_meta
+    assert step_on_meta("ncl+mcc+leco", loader="triton", losses="triton", **resnet)["loss"].is_meta
     modules = [kernel.fn.__module__.rpartition(".")[2] for kernel in launches]
     assert modules.count("augment") == 2 * 5
     assert set(modules) == {
@@ -110,12 +102,11 @@ def test_phases_follow_the_terms_starts(make_trainer):
     assert found == [(range(10), []), (range(10, 30), ["mcc"]), (range(30, 100), ["mcc", "leco"])]
 
 
-def test_triton_trains_as_torch_does(make_trainer, kernel_device, monkeypatch):
+def test_triton_trains_as_torch_does(make_trainer, kernel_device):
     settings = {"device": kernel_device.type, "knn": "torch", "cuda_graphs": False, "augment.cutout": 0}
     results = []
-    for fused in (False, True):
-        monkeypatch.setattr(dispatch, "_fused", lambda *tensors, fused=fused: fused)
-        results.append(finish(*make_trainer("ncl+mcc+leco", loader="triton" if fused else "torch", **settings), 3)[0])
+    for form in ("torch", "triton"):
+        results.append(finish(*make_trainer("ncl+mcc+leco", loader=form, losses=form, **settings), 3)[0])
     assert results[1] == pytest.approx(results[0], rel=0.01)
 
 
@@ -137,61 +128,25 @@ def test_compiles_once_a_phase_and_changes_nothing(make_trainer, monkeypatch, kn
         expected, rel=1e-4
     )
     assert len(graphs) == compiled
-    assert compiled == 2 or knn == "faiss"  # the backbone, and the head with the terms
-
-
-class PretendGraph(TorchDispatchMode):
-    """A CUDA graph's contract on the CPU: a capture has no effect, and a replay repeats the operators on the very same
-    tensors, without running any Python of the step's."""
-
-    def capture_begin(self, **options):
-        self.calls, self.undo = [], []
-        self.__enter__()
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        assert operator is not torch.ops.aten._local_scalar_dense.default, "a host read during capture"
-        if operator.namespace == "profiler":
-            return operator(*args, **kwargs or {})
-        # The schema does not say that BatchNorm writes to its running statistics.
-        hidden = ("running_mean", "running_var")
-        for spec, value in [*zip(operator._schema.arguments, args, strict=False), (None, (kwargs or {}).get("out"))]:
-            if spec is None or spec.name in hidden or (spec.alias_info and spec.alias_info.is_write):
-                self.undo += [(each.data, each.clone()) for each in tree_leaves(value) if torch.is_tensor(each)]
-        result = operator(*args, **kwargs or {})
-        self.calls.append((operator, args, kwargs or {}, result))
-        return result
-
-    def capture_end(self):
-        self.__exit__(None, None, None)
-        for tensor, value in reversed(self.undo):
-            tensor.data.copy_(value)
-
-    @torch.no_grad()
-    def replay(self):
-        for operator, args, kwargs, result in self.calls:
-            if not operator.is_view and torch.Tag.inplace_view not in operator.tags:
-                for old, new in zip(tree_leaves(result), tree_leaves(operator(*args, **kwargs)), strict=True):
-                    if torch.is_tensor(old) and old.data_ptr() != new.data_ptr():
-                        old.data.copy_(new.view_as(old))
+    assert compiled == 2  # the backbone, and the head with the terms
 
 
 @pytest.mark.parametrize(("knn", "pieces"), [("torch", 1), pytest.param("faiss", 3, marks=needs_faiss)])
 def test_replay_equals_eager_steps(make_trainer, monkeypatch, knn, pieces):
     method = "ncl+mcc+leco+dann"
     expected_losses, expected = finish(*make_trainer(method, knn=knn), 8)
-    stream = SimpleNamespace(wait_stream=lambda other: None)
-    for name, stand_in in {
-        "CUDAGraph": PretendGraph,
-        "stream": contextlib.nullcontext,
-        **dict.fromkeys(["Stream", "current_stream", "synchronize", "graph_pool_handle"], lambda *args: stream),
-    }.items():
-        monkeypatch.setattr(torch.cuda, name, stand_in)
+    pretend_cuda_graphs(monkeypatch)
+    # A real graph never sees the operator, only the kernels that it launches.
+    monkeypatch.setattr(search, "_faiss_operator", search._faiss_operator._init_fn)
+    recordings = []
+    monkeypatch.setattr(replay, "Recording", lambda step: recordings.append(Recording(step)) or recordings[-1])
     trainer, phase = make_trainer(method, knn=knn)
-    trainer.step.trained.train()
-    replay = Replay(lambda inputs: trainer.step(phase.terms, inputs), torch.device("cpu"))
-    assert [float(replay(trainer.load(phase, step))["loss"]) for step in range(8)] == pytest.approx(expected_losses)
-    torch.testing.assert_close(trainer.step.state(), expected)
-    assert len(replay.recording.pieces) == pieces
+    trainer.job.change("cuda_graphs", True)
+    losses, state = finish(trainer, phase, 8)
+    assert trainer.job.config.cuda_graphs
+    assert losses == pytest.approx(expected_losses)
+    torch.testing.assert_close(state, expected)
+    assert [len(recording.pieces) for recording in recordings] == [pieces]
     assert _pause.get() is None
 
 

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,7 +13,8 @@ from torch import nn
 import fastuda
 from fastuda import FastudaError
 from fastuda.training.feed import split_source
-from tests.support import COLORS, make_domain, needs_dali, needs_faiss
+from fastuda.training.runner import Runner
+from tests.support import COLORS, SHARED, as_options, cli, make_domain, needs_dali, needs_faiss
 
 
 def weights(run):
@@ -23,6 +25,7 @@ def test_a_run_learns_and_records_what_it_did(trained, domains):
     metrics = json.loads((trained.folder / "metrics.json").read_text())
     assert metrics["accuracy"] > 90
     assert metrics["images_per_second"] > 0
+    assert list(metrics["seconds"]) == ["prepare", "setup", "train", "evaluate"]
     assert metrics["backends"].items() >= {("loader", "torch"), ("knn", "torch"), ("losses", "torch")}
     assert all(isinstance(score, float) for score in metrics["scores"].values())
     assert "auto" not in (trained.folder / "config.toml").read_text()
@@ -64,6 +67,43 @@ def test_through_dali_and_faiss(toy, tmp_path, device, cache):
     metrics = fastuda.train(**toy | settings, out=tmp_path).metrics
     assert (metrics["backends"]["loader"], metrics["backends"]["knn"]) == ("dali", "faiss")
     assert metrics["accuracy"] > 80
+
+
+@needs_dali
+@needs_faiss
+@pytest.mark.skipif(not (SHARED / "office31").is_dir(), reason="needs Office-31")
+def test_the_fast_paths_follow_the_plain_one_on_office31(tmp_path, kernel_device):
+    for domain in ("amazon", "webcam"):
+        for file in SHARED.glob(f"office31/{domain}/images/*/*_000[1-3].jpg"):
+            (tmp_path / domain / file.parent.name).mkdir(parents=True, exist_ok=True)
+            (tmp_path / domain / file.parent.name / file.name).symlink_to(file)
+    words = ["train", "--source", tmp_path / "amazon", "--target", tmp_path / "webcam", "--method", "ncl+mcc+leco"]
+    small = {"backbone": "small_cnn", "image_size": 28, "batch_size": 8, "steps": 6, "log_every": 1}
+    words += as_options(small | {"device": kernel_device.type, "precision": "fp32", "optimizer.lr": 1e-3})
+
+    def losses(loader, knn, form):
+        done = cli(*words, "--loader", loader, "--knn", knn, "--set", f"losses={form}", "--out", tmp_path / loader)
+        assert done.code == 0, done.err
+        assert all(part in done.err for part in (f"loader={loader}", f"knn={knn}", f"losses={form}"))
+        return [json.loads(line)["loss"] for line in (tmp_path / loader / "log.jsonl").read_text().splitlines()]
+
+    plain = losses("torch", "torch", "torch")
+    assert losses("dali", "faiss", "triton") == pytest.approx(plain, rel=0.01)
+    assert losses("triton", "faiss", "triton") == pytest.approx(plain, rel=0.01)
+
+
+def test_the_rate_leaves_out_the_steps_that_set_a_phase_up(toy, tmp_path, monkeypatch):
+    """By a clock on which the first step of each phase takes 100 s, and any other 1 s."""
+    now, take = [0], Runner.__call__
+
+    def slow_at_first(runner, *arguments):
+        now[0] += 1 if runner.taken else 100
+        return take(runner, *arguments)
+
+    monkeypatch.setattr(Runner, "__call__", slow_at_first)
+    monkeypatch.setattr("fastuda.training.loop.time", SimpleNamespace(perf_counter=lambda: now[0]))
+    metrics = fastuda.train(**toy, out=tmp_path).metrics
+    assert (metrics["seconds"]["setup"], metrics["images_per_second"]) == (200, (3 * 8 + 7 * 24) / 10)
 
 
 @pytest.mark.gpu

@@ -1,16 +1,21 @@
-"""Run by test_processes.py, alone and under torchrun: one step of every term, then the faults."""
+"""Run by test_processes.py, alone and under torchrun: one step of every term, a slow process, then a fault."""
 
 import json
 import os
 import sys
+import time
+from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import torch
+import torch.distributed as dist
 from torch import nn
 
 import fastuda
 from fastuda.config import make_config
 from fastuda.methods.registry import known_terms
+from fastuda.training import trainer as trainer_module
 from fastuda.training.job import make_job
 from fastuda.training.launch import make_accelerator
 from fastuda.training.trainer import Trainer
@@ -33,6 +38,27 @@ def one_step_of_each_term(settings):
     return results
 
 
+def outlast_the_collectives_timeout(settings, out):
+    """One process builds its cache, and takes its share of the last survey, more slowly than a collective waits."""
+
+    def slowly(function):
+        def slow(*arguments):
+            if dist.get_rank() == 0 and function not in delayed:
+                delayed.add(function)
+                time.sleep(3)
+            return function(*arguments)
+
+        return slow
+
+    delayed = set()
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=2))
+    slow = {name: slowly(getattr(trainer_module, name)) for name in ("open_feed", "center_plan")}
+    with mock.patch.multiple(trainer_module, **slow):
+        fastuda.train(**settings, method="source", out=out / "slow")
+    dist.distributed_c10d._set_pg_timeout(timedelta(minutes=5))
+    assert len(delayed) == (2 if dist.get_rank() == 0 else 0)
+
+
 def fail_on_the_last_process(settings, out):
     load = Trainer.load
 
@@ -48,4 +74,5 @@ def fail_on_the_last_process(settings, out):
 if __name__ == "__main__":
     settings, out = json.loads(sys.argv[1]), Path(sys.argv[2])
     torch.save(one_step_of_each_term(settings), out / f"{os.environ['RANK']}.pt")
+    outlast_the_collectives_timeout(settings, out)
     fail_on_the_last_process(settings, out)
