@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 
 from fastuda import losses
-from fastuda.backends import DTYPES, autocast, cores, keep_freed_memory
+from fastuda.backends import DTYPES, autocast, keep_freed_memory
 from fastuda.config import make_config
 from fastuda.data.images import stored_size
 from fastuda.data.index import Index
@@ -33,6 +33,7 @@ from fastuda.models.network import EMBEDDING, Head
 from fastuda.models.preprocessing import Preprocessing
 from fastuda.pipelines.plan import operation_arguments
 from fastuda.pipelines.torch_loader import apply_operation
+from fastuda.threads import cores
 from fastuda.training.job import Job
 from fastuda.training.replay import EAGER_STEPS, Replay
 from fastuda.training.step import views_needed

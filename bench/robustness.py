@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 import fastuda
 from fastuda.cli import options
-from fastuda.data.reader import read_index
+from fastuda.data.readers import read_index
 
 METHODS = ["source", "ncl", "mcc+leco"]
 TAIL = 0.1  # the rarest class's share of its images

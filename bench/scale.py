@@ -22,7 +22,7 @@ from torch import nn
 
 from fastuda.backends import keep_freed_memory
 from fastuda.config import make_config
-from fastuda.data.reader import read_index
+from fastuda.data.readers import read_index
 from fastuda.diagnosis import describe_machine
 from fastuda.memory.search import torch_search
 from fastuda.methods import Context

@@ -34,7 +34,13 @@ ROUND = {"cpu": (1, 6), "mps": (5, 20), "cuda": (40, 60)}
 
 def build_cache(job: Job) -> float:
     config, started = job.config, time.perf_counter()
-    open_store([job.task.source, job.task.target], config.image_size, config.decoder, torch.device(config.device), True)
+    open_store(
+        list(zip(job.task.files, job.ranges, strict=True)),
+        config.image_size,
+        config.decoder,
+        torch.device(config.device),
+        True,
+    )
     return time.perf_counter() - started
 
 

@@ -21,7 +21,7 @@ from torchvision import transforms
 import fastuda
 from fastuda.cli import options
 from fastuda.config import make_config
-from fastuda.data.reader import read_index
+from fastuda.data.readers import read_index
 from fastuda.diagnosis import describe_machine
 from fastuda.training.checkpoints import Checkpoints
 from fastuda.training.job import Job, make_job

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fastuda import losses
     from fastuda.api import train
     from fastuda.checking import check
+    from fastuda.data.cache_space import cache
     from fastuda.demonstration import demo
     from fastuda.diagnosis import doctor
     from fastuda.reporting import report
@@ -16,7 +17,20 @@ if TYPE_CHECKING:
     from fastuda.sweeps.sweep import sweep
 
 __version__ = "0.1.0"
-__all__ = ["FastudaError", "Prediction", "Run", "check", "demo", "doctor", "load", "losses", "report", "sweep", "train"]
+__all__ = [
+    "FastudaError",
+    "Prediction",
+    "Run",
+    "cache",
+    "check",
+    "demo",
+    "doctor",
+    "load",
+    "losses",
+    "report",
+    "sweep",
+    "train",
+]
 
 # Imported on first use, so that `fastuda --help` does not wait for torch.
 _HOMES = {
@@ -25,6 +39,7 @@ _HOMES = {
     "load": "run",
     "Run": "run",
     "Prediction": "run",
+    "cache": "data.cache_space",
     "check": "checking",
     "doctor": "diagnosis",
     "report": "reporting",

@@ -1,3 +1,12 @@
-from fastuda.cli import main
+from fastuda.interrupts import exit_on_ctrl_c
 
-main()
+
+def main() -> None:
+    exit_on_ctrl_c()  # before the imports, which take a moment
+    from fastuda import cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,18 +1,20 @@
 """`fastuda.train`: from layered settings to a finished run."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
-from fastuda import layout
 from fastuda.config import CUSTOM_BACKBONE, Config, flatten, make_config
-from fastuda.data.reader import PathLike
-from fastuda.errors import FastudaError
-from fastuda.methods.registry import idle_options
+from fastuda.console import say
 from fastuda.recipes import recipe_settings
+from fastuda.recipes.idle import refuse_idle_settings, warn_of_idle_settings
 from fastuda.run import Run
-from fastuda.training.folder import left_to_auto
+from fastuda.runs import files
+from fastuda.runs.identity import PLACES, Stored, read_stored
+from fastuda.storage import PathLike, user_path, utf8_path
 from fastuda.training.train import run_training
 
 
@@ -31,23 +33,39 @@ def train(
     `settings` are the keys of `config.toml`, such as `method="mcc+leco"`, `steps=400` or `ncl={"k": 3}`. They override
     the `recipe`. `backbone` is a timm name, or a module that maps images to feature vectors and is trained in place.
     """
-    folder = Path(out).expanduser().absolute()
+    folder = utf8_path(user_path(out))
     module = backbone if isinstance(backbone, nn.Module) else None
     given = flatten(
         {"source": source, "target": target, "backbone": backbone if module is None else CUSTOM_BACKBONE} | settings
     )
-    if resume and recipe is None and "source" not in given and (folder / layout.CONFIG).exists():
-        recipe = folder / layout.CONFIG
-        given = dict.fromkeys(left_to_auto(folder), "auto") | given
-    run_training(layered_config(recipe, given), folder, resume, module)
+    if resume and recipe is None and _continues(stored := read_stored(folder), given):
+        recipe = folder / files.CONFIG
+        given = dict.fromkeys(stored.automatic, "auto") | given
+    config = layered_config(recipe, given)
+    warn_of_idle_settings(given, config)
+    if not train_into(folder, config, resume, module):
+        say(f"{folder} is already finished.")
     return Run(folder, module)
+
+
+def train_into(folder: Path, config: Config, resume: bool, module: nn.Module | None = None) -> bool:
+    """Whether there was work to do. It sets aside the caller's `no_grad` and autocast."""
+    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        return run_training(config, folder, resume, module)
+
+
+def _continues(stored: Stored, given: dict[str, Any]) -> bool:
+    """Whether the settings are to come from the stored run: the user gave no data, or only where it has moved to."""
+    if not stored.settings or "source" not in given:
+        return bool(stored.settings)
+    only_places = given.keys() - {"backbone"} <= PLACES and given.get("backbone") in (None, stored.settings["backbone"])
+    return only_places and not all(Path(stored.settings[role]).exists() for role in ("source", "target"))
 
 
 def layered_config(recipe: PathLike | None, given: dict[str, Any]) -> Config:
     """The defaults, under a recipe, under the dotted settings that the user gave."""
     config = make_config((recipe_settings(recipe, given) if recipe else {}) | given)
-    for key in idle_options(given, config.method):
-        raise FastudaError(
-            f"{key} would have no effect, as {key.partition('.')[0]} is not in the method {config.method}."
-        )
+    refuse_idle_settings(given, config)
     return config

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import platform
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -59,12 +59,6 @@ def require(backend: str) -> None:
         raise FastudaError(f"{backend} is not installed. Install it with: {install_command(backend)}")
 
 
-def cores() -> int:
-    """This process's share of the machine's cores."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, usable // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
-
-
 def keep_freed_memory() -> None:
     """Have glibc reuse large freed blocks. By default it unmaps them, and each CPU step faults its tensors in anew."""
     if platform.libc_ver()[0] == "glibc":
@@ -109,7 +103,9 @@ def precision_choices(asked: str, device: str) -> list[str]:
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
     """For passes outside the training step, whose precision Accelerate sets. Cached casts cannot be captured."""
-    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype, cache_enabled=False)
+    if dtype == torch.float32:
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, dtype, cache_enabled=False)
 
 
 def seed_device(device: torch.device, seed: int) -> None:

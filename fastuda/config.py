@@ -10,18 +10,24 @@ import tomli_w
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from fastuda.errors import FastudaError, unknown
-from fastuda.storage import check_version
+from fastuda.storage import check_version, user_path, utf8_path
 
 CONFIG_VERSION = 1
 CUSTOM_BACKBONE = "custom"  # a module that the user passes in Python
 
 
 def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(path.expanduser()))
+    return utf8_path(Path(os.path.abspath(user_path(path))))
 
 
 def _as_list(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else value
+
+
+def _rising(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] >= pair[1]:
+        raise ValueError("the value for black must be below that for white")
+    return pair
 
 
 Location = Annotated[Path, AfterValidator(_absolute)]
@@ -66,6 +72,7 @@ class Config(Section):
     root: Location | None = None
     replace_prefix: Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
     unlabelled_target: bool = False
+    pixel_range: Annotated[tuple[float, float], BeforeValidator(_as_list), AfterValidator(_rising)] | None = None
 
     method: str = "ncl"
     backbone: str = "resnet50.tv_in1k"
@@ -141,7 +148,7 @@ def validate[SectionT: Section](kind: type[SectionT], values: Mapping[str, Any],
         nested = field.default if field and isinstance(field.default, Section) else None
         name = prefix + ".".join(path[: 2 if nested else 1])
         if problem["type"] == "missing":
-            raise FastudaError(f"--{name} is required.") from None
+            raise FastudaError(f"--{name} is required." if len(path) == 1 else f"{name} needs more values.") from None
         if problem["type"] == "extra_forbidden":
             scope, owner = (f"{path[0]}.", type(nested)) if nested else (prefix, kind)
             raise unknown("option", name, (scope + option for option in owner.model_fields)) from None
@@ -169,6 +176,10 @@ def make_config(settings: Mapping[str, Any]) -> Config:
             sections.setdefault(section, {})[option] = value
         else:
             values[key] = value
+    if "terms" in values | sections:  # each term's options are in a section of its own name
+        raise unknown("section", "terms", ["optimizer", "augment"])
+    for name in sections.keys() & values.keys():
+        raise FastudaError(f"{name} is given both as one value and as a section.")
     own = {name: sections.pop(name) for name in list(sections) if name in Config.model_fields}
     config = validate(Config, {"terms": sections} | own | values)
     return config.with_defaults(**FROZEN_DEFAULTS) if config.freeze_backbone else config

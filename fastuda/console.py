@@ -10,6 +10,8 @@ from typing import Protocol
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from fastuda.text import printable
+
 PLAIN_LINE_SECONDS = 15
 
 
@@ -23,11 +25,16 @@ stdout = Console(markup=False, emoji=False, highlight=False, quiet=not is_first_
 
 
 def say(message: str) -> None:
-    stderr.print(message)
+    stderr.print(printable(message))
+
+
+def show(line: str) -> None:
+    """A line of results, which may hold the user's names."""
+    print(printable(line))
 
 
 def warn(message: str) -> None:
-    stderr.print(f"Warning: {message}", style="yellow")
+    stderr.print(printable(f"Warning: {message}"), style="yellow")
 
 
 class Advance(Protocol):

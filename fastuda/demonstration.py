@@ -1,16 +1,16 @@
 """`fastuda.demo`: a real adaptation, small enough for a laptop, with nothing to download."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from fastuda.api import train
 from fastuda.data.digits import write_handwritten, write_printed
-from fastuda.data.reader import PathLike
 from fastuda.errors import FastudaError
+from fastuda.interrupts import removed_on_ctrl_c
 from fastuda.methods.registry import SOURCE_ONLY, check_method
 from fastuda.models.backbone import SMALL
+from fastuda.storage import PathLike, user_path
 
 SETTINGS: dict[str, Any] = {
     "backbone": SMALL,
@@ -24,10 +24,11 @@ def demo(out: PathLike | None = None, seed: int = 0, method: str = "ncl+mcc", st
     """The accuracy on handwritten digits of `source` and of `method`, both given labels for printed digits only."""
     if not check_method(method):
         raise FastudaError("The demo always runs `source`. Give a method to set beside it.")
-    if out and Path(out).exists() and any(Path(out).iterdir()):
+    out = user_path(out) if out else None
+    if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise FastudaError(f"{out} is not empty. Give a new folder as --out.")
-    with nullcontext(out) if out else TemporaryDirectory() as place:
-        folder = Path(place)
+    with TemporaryDirectory() as scratch, removed_on_ctrl_c(Path(scratch)):
+        folder = out or Path(scratch)
         source, target = write_printed(folder / "printed"), write_handwritten(folder / "handwritten")
         runs = {
             name: train(source, target, out=folder / name, method=name, seed=seed, steps=steps, **SETTINGS)

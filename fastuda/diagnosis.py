@@ -14,7 +14,8 @@ import torch
 from fastuda import backends
 from fastuda.backends import part_name
 from fastuda.config import make_config
-from fastuda.data.cache import cache_folder
+from fastuda.storage import cache_home
+from fastuda.threads import cores
 from fastuda.training.launch import own_device
 from fastuda.vetting import failed_parts
 
@@ -46,7 +47,7 @@ def describe_machine() -> dict[str, str]:
         query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
         driver = subprocess.run(query, capture_output=True, text=True).stdout.partition("\n")[0] or "none"
     return {
-        "processor": f"{processor}, {backends.cores()} cores",
+        "processor": f"{processor}, {cores()} cores",
         "gpu": ", ".join(f"{gpu.name} ({gpu.total_memory / 2**30:.0f} GiB)" for gpu in gpus) or "none",
         "driver": driver,
         "python": platform.python_version(),
@@ -82,7 +83,7 @@ def doctor() -> Diagnosis:
     )
     machine = describe_machine() | {
         "auto picks": "device=cpu" if f"device={device}" in failures else ", ".join([f"device={device}", *picks]),
-        "cache": str(cache_folder()),
+        "cache": str(cache_home()),
     }
     names = dict.fromkeys([*parts, *backends.OPTIONAL])
     return Diagnosis(machine, [_examine(name, parts.get(name, []), failures, device) for name in names])

@@ -7,9 +7,14 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import islice
 
+from fastuda.text import printable
+
 
 class FastudaError(Exception):
     """A problem with the user's input or machine. The message names the cause."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 class UnreadableImages(FastudaError):
@@ -22,11 +27,11 @@ class UnreadableImages(FastudaError):
 
 
 class Interrupted(FastudaError):
-    """A run that saved its state and stopped on a signal."""
+    """A run that saved its state and stopped on a signal. For Ctrl-C, it is a KeyboardInterrupt instead."""
 
-    def __init__(self, signal_number: int, step: int) -> None:
+    def __init__(self, signal_number: int, message: str) -> None:
         self.signal_number = signal_number
-        super().__init__(f"Stopped after step {step} and saved. Add --resume to the same command to continue.")
+        super().__init__(message)
 
 
 @contextmanager

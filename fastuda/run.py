@@ -8,17 +8,17 @@ from typing import Any
 
 from torch import nn
 
-from fastuda import layout
 from fastuda.config import Config, make_config, read_toml
 from fastuda.data.index import Index, make_index
-from fastuda.data.reader import PathLike, read_index
+from fastuda.data.readers import read_index
 from fastuda.errors import FastudaError, machine_errors
 from fastuda.evaluation.inference import classify
 from fastuda.evaluation.metrics import Tally
 from fastuda.evaluation.predictions import Prediction, rank, write_predictions
 from fastuda.models.export import export_onnx
 from fastuda.models.file import Model
-from fastuda.storage import read_json
+from fastuda.runs import files
+from fastuda.storage import PathLike, read_json, user_path, utf8_path
 
 Images = PathLike | Sequence[PathLike]
 
@@ -35,15 +35,15 @@ class Run:
 
     @cached_property
     def config(self) -> Config:
-        return make_config(read_toml(self.folder / layout.CONFIG))
+        return make_config(read_toml(self.folder / files.CONFIG))
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        return read_json(self.folder / layout.METRICS, layout.METRICS_VERSION)
+        return read_json(self.folder / files.METRICS, files.METRICS_VERSION)
 
     @cached_property
     def model(self) -> Model:
-        return Model.load(self.folder / layout.MODEL, self._backbone)
+        return Model.load(self.folder / files.MODEL, self._backbone)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -74,7 +74,7 @@ class Run:
     def write_predictions(self, images: Images, out: PathLike, top_k: int = 1, **options: Any) -> int:
         """Write `path,label,confidence` rows to a CSV file, and return their number."""
         with machine_errors():
-            return write_predictions(self.stream(images, top_k, **options), Path(out))
+            return write_predictions(self.stream(images, top_k, **options), user_path(out))
 
     def evaluate(
         self,
@@ -88,9 +88,7 @@ class Run:
         """Accuracy, overall and a class, and the intra- and inter-class variance of the predictions."""
         with machine_errors():
             index = read_index(data, root, replace_prefix)
-            truth = self.model.classes.match(index)
-            if truth is None:
-                raise FastudaError(f"{index.origin} has no labels to evaluate against. `fastuda predict` needs none.")
+            truth = self.model.classes.require(index)
             tally = Tally(truth.names, len(self.classes))
             for rows, p in classify(self.model, index.paths, device, precision):
                 tally.add(p, truth.labels[rows])
@@ -98,7 +96,7 @@ class Run:
 
     def export(self, out: PathLike | None = None) -> Path:
         """Write the model as ONNX, by default to `model.onnx` in the run's folder."""
-        file = Path(out) if out else self.folder / "model.onnx"
+        file = user_path(out) if out else self.folder / "model.onnx"
         with machine_errors():
             export_onnx(self.model, file)
         return file
@@ -106,16 +104,19 @@ class Run:
 
 def _index(images: Images, root: PathLike | None, replace_prefix: Sequence[str]) -> Index:
     if isinstance(images, str | os.PathLike):
-        return read_index(images, root, replace_prefix)
-    paths = [os.fspath(path) for path in images]
+        return read_index(images, root, replace_prefix, labels=False)
+    paths = [os.path.expanduser(path) for path in images]
     return make_index("the given paths", paths, [""] * len(paths))
 
 
 def load(run: PathLike, backbone: nn.Module | None = None) -> Run:
-    """Open a finished run. One trained on your own module needs a module of the same shape as `backbone`."""
-    folder = Path(run).expanduser().absolute()
-    if not (folder / layout.MODEL).is_file():
-        unfinished = (folder / layout.CONFIG).is_file()
+    """Open a finished run. One trained on your own module needs a module of the same shape as `backbone`.
+
+    The run loads its weights into a copy, and leaves that module alone.
+    """
+    folder = utf8_path(user_path(run))
+    if not (folder / files.MODEL).is_file():
+        unfinished = (folder / files.CONFIG).is_file()
         advice = "It is unfinished: train it with --resume." if unfinished else "Give the --out of `fastuda train`."
         raise FastudaError(f"{folder} holds no trained model. {advice}")
     return Run(folder, backbone)

@@ -2,15 +2,36 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fastuda.errors import FastudaError
+from fastuda.interrupts import removed_on_ctrl_c
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+PathLike = str | os.PathLike[str]
+
+
+def user_path(path: PathLike) -> Path:
+    """Absolute, with `~` expanded. A name such as `~notes`, which is no user's, stays as it is."""
+    return Path(os.path.expanduser(path)).absolute()
+
+
+def utf8_path(path: Path) -> Path:
+    """For a path that goes into config.toml or to safetensors, both of which take only UTF-8."""
+    if re.search("[\ud800-\udfff]", str(path)):
+        raise FastudaError(f"The path {path} is not UTF-8. Rename it, or give a link to it.")
+    return path
+
+
+def cache_home() -> Path:
+    default = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "fastuda"
+    return user_path(os.environ.get("FASTUDA_CACHE") or default)
 
 
 @contextmanager
@@ -19,10 +40,11 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with removed_on_ctrl_c(partial):
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
     except OSError as error:
         error.filename = str(path)
         raise
@@ -40,8 +62,8 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def check_version(path: Path, found: object, supported: int) -> None:
-    if found != supported:
-        raise FastudaError(f"{path} has format version {found}, and this fastuda reads {supported}. Upgrade fastuda.")
+    if found not in range(1, supported + 1):
+        raise FastudaError(f"{path} has format version {found}, and this fastuda reads up to {supported}. Upgrade it.")
 
 
 def read_json(path: Path, version: int) -> dict[str, Any]:

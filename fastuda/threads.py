@@ -1,5 +1,6 @@
 """Ordered work on background threads. Pillow, NumPy and DALI release the interpreter lock."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from multiprocessing import TimeoutError as PoolTimeout
@@ -8,6 +9,12 @@ from multiprocessing.pool import AsyncResult, ThreadPool
 from fastuda.errors import FastudaError
 
 STALL_SECONDS = 600
+
+
+def cores() -> int:
+    """This process's share of the machine's cores."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, usable // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
 def prefetch[Item, Result](

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from fastuda.backends import cores
+from fastuda.threads import cores
 
 PASSED = "fastuda: passed"
 TIMEOUT_SECONDS = 300

@@ -10,6 +10,7 @@ from harness import DEVICE, GPU, Benchmark, Forms
 from torch import Tensor
 
 from fastuda.config import AugmentConfig
+from fastuda.data.cache import Rows
 from fastuda.data.images import Decoder, stored_size
 from fastuda.data.store import Domain, ImageStore
 from fastuda.models.preprocessing import Preprocessing, normalized
@@ -21,7 +22,9 @@ from fastuda.pipelines.plan import Planner, Views
 def forms(batch: int, size: int) -> Forms:
     side, count = stored_size(size), 4 * batch
     pixels = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
-    store = ImageStore([Domain("", [""] * count, np.arange(count), "", pixels)], side, Decoder())
+    store = ImageStore(
+        [Domain([""] * count, np.arange(count, dtype=np.uint64), None, Rows.of(pixels))], side, Decoder()
+    )
     plan = Planner(store.rows(0), store.rows(0), batch, size, AugmentConfig(), 0).step(0, Views.STRONG_TARGET).plan
     fused, host = (make_loader(name, store, Preprocessing(size), DEVICE) for name in ("triton", "torch"))
     inputs = to_device(fused.load(plan), DEVICE)

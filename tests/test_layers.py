@@ -6,7 +6,8 @@ from graphlib import TopologicalSorter
 from tests.support import ROOT
 
 LOWEST_FIRST = [
-    "errors text layout console threads storage config backends vetting",
+    "errors text interrupts console threads storage outputs config backends vetting",
+    "runs",
     "kernels",
     "losses memory data",
     "models",

@@ -2,10 +2,12 @@
 
 import io
 import sys
+from collections.abc import Callable
 
 import typer
 
-from fastuda.cli import check, demo, doctor, evaluate, export, methods, predict, report, sweep, train
+from fastuda.cli import cache, check, demo, doctor, evaluate, export, methods, predict, report, sweep, train
+from fastuda.cli.command import Command
 from fastuda.errors import FastudaError, Interrupted, machine_errors
 
 app = typer.Typer(
@@ -15,16 +17,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("demo")(demo.demo)
-app.command("check")(check.check)
-app.command("train")(train.train)
-app.command("eval")(evaluate.evaluate)
-app.command("predict")(predict.predict)
-app.command("report")(report.report)
-app.command("export")(export.export)
-app.command("sweep")(sweep.sweep)
-app.command("methods")(methods.methods)
-app.command("doctor")(doctor.doctor)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo.demo,
+    "check": check.check,
+    "train": train.train,
+    "eval": evaluate.evaluate,
+    "predict": predict.predict,
+    "report": report.report,
+    "export": export.export,
+    "sweep": sweep.sweep,
+    "methods": methods.methods,
+    "doctor": doctor.doctor,
+    "cache": cache.cache,
+}
+for name, function in COMMANDS.items():
+    app.command(name, cls=Command)(function)
 
 
 def main() -> None:

@@ -23,6 +23,7 @@ def check(
     """Count the classes, find unreadable and duplicate images, and draw the training views."""
     given = options.settings(None, **locals())
     from fastuda.cli.show import show_table
+    from fastuda.console import show
 
     found = fastuda.check(**given)
     counts = [*found.counts.items(), *([("(no label)", (0, found.unlabelled))] if found.unlabelled else [])]
@@ -30,12 +31,15 @@ def check(
     show_table(["Class", "Source", "Target"], [*((name, *pair) for name, pair in counts), ("(all)", *totals)])
     print(f"\nTarget images that are also in the source: {len(found.duplicates):,}")
     for in_source, in_target in found.duplicates[:SHOWN_DUPLICATES]:
-        print(f"  {in_target} = {in_source}")
+        show(f"  {in_target} = {in_source}")
+    print(f"Images that stand under two classes: {len(found.conflicts):,}")
+    for first, second in found.conflicts:
+        show(f"  {first} = {second}")
     print(f"Unreadable images: {len(found.unreadable):,}")
     for path, reason in found.unreadable.items():
-        print(f"  {path}: {reason}")
+        show(f"  {path}: {reason}")
     if found.sheet:
-        print(f"The sheet of weak and strong views is {found.sheet}.")
+        show(f"The sheet of weak and strong views is {found.sheet}.")
     if found.unreadable:
         raise FastudaError("Restore or remove the unreadable images before training.")
     words = options.list_words(root, replace_prefix) + ["--unlabelled-target"] * unlabelled_target

@@ -5,6 +5,7 @@ from typer import Option
 
 import fastuda
 from fastuda.cli import options
+from fastuda.text import printable
 
 
 def export(
@@ -12,4 +13,4 @@ def export(
     out: Annotated[Path | None, Option(help="Default: RUN/model.onnx.")] = None,
 ) -> None:
     """Write the model as ONNX, with its preprocessing and class names."""
-    print(f"Wrote {fastuda.load(run).export(out)}")
+    print(printable(f"Wrote {fastuda.load(run).export(out)}"))

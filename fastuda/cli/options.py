@@ -22,6 +22,12 @@ Unlabelled = Annotated[bool, Option("--unlabelled-target", help="The target's su
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, such as ncl.k=3.")]
 
 
+def say_last_wins(setting: str) -> None:
+    from fastuda.console import warn
+
+    warn(f"{setting} is given more than once. The last value is used.")
+
+
 def settings(overrides: list[str] | None, **options: Any) -> dict[str, Any]:
     """The options that were given, under `--set`'s values."""
     given = {name: value for name, value in options.items() if value is not None and value is not False}
@@ -30,6 +36,10 @@ def settings(overrides: list[str] | None, **options: Any) -> dict[str, Any]:
         key = key.strip().replace("-", "_")
         if not equals or key in ("out", "resume"):
             raise FastudaError(f"--set takes a setting as KEY=VALUE, not {override!r}.")
+        if key in given and key in ("source", "target", "test"):
+            raise FastudaError(f"{key} is given more than once, and takes one value.")
+        if key in given:
+            say_last_wins(key)
         given[key] = value.strip()
     return given
 

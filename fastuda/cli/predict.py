@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 import fastuda
 from fastuda.cli import options
+from fastuda.text import printable
 
 
 def predict(
@@ -21,4 +22,4 @@ def predict(
     rows = fastuda.load(run).write_predictions(
         images, out, top_k, root=root, replace_prefix=replace_prefix or (), device=device, precision=precision
     )
-    print(f"Wrote {rows:,} predictions to {out}.")
+    print(printable(f"Wrote {rows:,} predictions to {out}."))

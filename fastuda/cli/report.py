@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import fastuda
+from fastuda.text import printable
 
 
 def report(
@@ -11,4 +12,4 @@ def report(
     out: Annotated[Path | None, Option(help="Default: RUN/report.html, or ./report.html for several runs.")] = None,
 ) -> None:
     """Write one self-contained HTML page about what happened."""
-    print(f"Wrote {fastuda.report(*runs, out=out)}")
+    print(printable(f"Wrote {fastuda.report(*runs, out=out)}"))

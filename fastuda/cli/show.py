@@ -7,8 +7,8 @@ from rich import box
 from rich.table import Column, Table
 
 from fastuda.cli.options import list_words
-from fastuda.console import stdout
-from fastuda.text import command
+from fastuda.console import show, stdout
+from fastuda.text import command, printable
 
 if TYPE_CHECKING:
     from fastuda.run import Run
@@ -21,7 +21,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_c
     )
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*map(printable, row))
     stdout.print(table)
 
 
@@ -36,7 +36,7 @@ def show_run(run: "Run") -> None:
     metrics = run.metrics
     setup = sum(metrics["seconds"].get(part, 0) for part in ("prepare", "setup"))
     rate = f"{metrics['images_per_second']:,.0f} images/s, after {setup:,.1f} s of set-up"
-    print(f"Trained {metrics['steps']:,} steps at {rate}, into {run.folder}")
+    show(f"Trained {metrics['steps']:,} steps at {rate}, into {run.folder}")
     role = "Test" if run.config.test else "Target"
     print(
         "The target has no labels, so its accuracy is unknown."

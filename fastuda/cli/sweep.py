@@ -35,14 +35,18 @@ def sweep(
     if not all(map(str.isdecimal, _items(seeds))):
         raise FastudaError(f"--seeds takes numbers, as in 0,1,2, not {seeds!r}.")
     given |= {"methods": _items(methods), "tasks": _items(tasks), "seeds": list(map(int, _items(seeds)))}
-    given["vary"] = {key: _items(values) for key, values in options.settings(vary).items()}
+    given["vary"] = {}
+    for each in vary or ():
+        ((key, values),) = options.settings([each]).items()
+        given["vary"].setdefault(key, []).extend(_items(values))
+    from fastuda.console import show
 
     results = fastuda.sweep(**given)
     print(results.text("md"))
     print(f"Picks by the label-free score {results.score}:")
     for task, row in results.picks().items():
-        print(f"  {task}: {row or 'none, as every run collapsed or lacks this score'}")
-    print(f"The table is also in {out / 'results'}.md, .csv and .tex.")
+        show(f"  {task}: {row or 'none, as every run collapsed or lacks this score'}")
+    show(f"The table is also in {out / 'results'}.md, .csv and .tex.")
 
 
 def _items(text: str) -> list[str]:

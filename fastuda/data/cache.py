@@ -1,15 +1,15 @@
-"""Arrays that are computed once, kept on disk and memory-mapped.
+"""Rows that are computed once for each image, kept on disk and memory-mapped.
 
-An entry is filled in chunks, each under its own lock and marked only once it is on disk. So any number of ranks or
-jobs share the work, and a killed build continues where it stopped.
+A row is found by its recipe and its key, in whichever entry holds it, so only new images need new rows. It counts only
+if its checksum holds. That one rule covers a damaged file, a killed build, and a build that another job is still doing.
 """
 
 import errno
 import hashlib
 import math
-import os
-import shutil
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +18,19 @@ from filelock import FileLock, Timeout
 from numpy.typing import DTypeLike, NDArray
 
 from fastuda.console import Advance, progress
+from fastuda.data import cache_space
+from fastuda.data.index import Integers
 from fastuda.errors import UnreadableImages
+from fastuda.threads import cores, prefetch
 
-CACHE_VERSION = 1
-CHUNK_ROWS = 1024
+CHUNK_ROWS = 1024  # under one lock
 BATCH_ROWS = 64
-SPARE_BYTES = 2**30
+# Each entry in use holds a file open. Past this many, the rows of the smallest are made again, together.
+MOST_ENTRIES = 16
 
-# Rows `start` to `stop` of an array.
-Fill = Callable[[int, int], NDArray[Any]]
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fastuda"
-    return Path(os.environ.get("FASTUDA_CACHE") or default) / f"v{CACHE_VERSION}"
+Keys = NDArray[np.uint64]
+# The rows at these positions among the keys.
+Fill = Callable[[Integers], NDArray[Any]]
 
 
 def fingerprint(*parts: object) -> str:
@@ -41,92 +40,182 @@ def fingerprint(*parts: object) -> str:
     return digest.hexdigest()[:24]
 
 
-def cached_array(
+@dataclass(frozen=True)
+class Rows:
+    """Row `n` is `arrays[parts[n]][slots[n]]`."""
+
+    arrays: list[NDArray[Any]]
+    parts: Integers
+    slots: Integers
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> "Rows":
+        return cls([array], np.zeros(len(array), np.int64), np.arange(len(array)))
+
+    def __getitem__(self, row: int) -> NDArray[Any]:
+        found: NDArray[Any] = self.arrays[self.parts[row]][self.slots[row]]
+        return found
+
+    def gather(self) -> NDArray[Any]:
+        whole = np.empty((len(self.slots), *self.arrays[0].shape[1:]), self.arrays[0].dtype)
+        for part, array in enumerate(self.arrays):
+            whole[self.parts == part] = array[self.slots[self.parts == part]]
+        return whole
+
+
+class _Entry:
+    """A folder with a file of keys, one of rows and one of their checksums. Its name ends in the keys' hash."""
+
+    def __init__(self, folder: Path, keys: Keys, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self.folder, self.keys = folder, keys
+        self.rows = np.asarray(np.memmap(folder / "rows", dtype, "r", shape=(len(keys), *shape)))
+        self.bytes = self.rows.reshape(len(keys), -1).view(np.uint8)
+        self.sums = np.asarray(np.memmap(folder / "sums", np.uint64, "r", shape=keys.shape))
+        cache_space.mark_used(folder, self.rows.base)
+
+    def _sum(self, slot: int, content: NDArray[np.uint8]) -> int:
+        return 1 << 32 | zlib.crc32(content, int(self.keys[slot]) & 0xFFFFFFFF)  # never 0, which is a row not yet made
+
+    def unsound(self, slots: Integers) -> Integers:
+        sums = zip(slots.tolist(), self.sums[slots].tolist(), strict=True)
+        return slots[[not stored or stored != self._sum(slot, self.bytes[slot]) for slot, stored in sums]]
+
+    def write(self, slots: Integers, rows: NDArray[Any]) -> None:
+        contents = np.ascontiguousarray(rows, self.rows.dtype).reshape(len(slots), -1).view(np.uint8)
+        sums = np.array(list(map(self._sum, slots.tolist(), contents)), np.uint64)
+        # Through files and not the maps, so that a full disk is an error and not a crash.
+        for name, values in (("rows", contents), ("sums", sums)):
+            with (self.folder / name).open("rb+") as file:
+                for run in np.split(np.arange(len(slots)), np.flatnonzero(np.diff(slots) != 1) + 1):
+                    file.seek(int(slots[run[0]]) * values[0].nbytes)
+                    file.write(values[run[0] : run[-1] + 1].data)
+
+
+def cached_rows(
     title: str,
     *,
-    owner: str,
     recipe: str,
-    content: str,
+    keys: Keys,
     shape: tuple[int, ...],
     dtype: DTypeLike,
     fill: Fill,
     batch_rows: int = BATCH_ROWS,
-) -> NDArray[Any]:
-    """The array that `recipe` makes from `content`, built with `fill` if need be.
+    or_in_memory: bool = True,
+) -> Rows:
+    """A row of `shape` for each key. `recipe` names all else that the rows depend on, and `fill` makes missing ones.
 
-    A new entry replaces what the same recipe made from earlier contents of the data set `owner`.
-    Raises OSError(ENOSPC), before any work, if the array does not fit.
+    Rows that the cache has no room for are kept in memory or, without `or_in_memory`, raise OSError before any work.
     """
-    row_bytes = math.prod(shape[1:]) * np.dtype(dtype).itemsize
-    entry = _reserve(fingerprint(owner), fingerprint(recipe, shape[1:]), content, shape[0] * row_bytes)
-    chunk_rows = max(CHUNK_ROWS, batch_rows)
-    missing = [start for start in range(0, shape[0], chunk_rows) if not (entry / f"{start}.done").exists()]
+    distinct, first, places = np.unique(keys, return_index=True, return_inverse=True)
+    try:
+        entries, parts, slots = _reserve(fingerprint(recipe, shape, np.dtype(dtype)), distinct, shape, dtype)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not or_in_memory:
+            raise
+        return Rows.of(_in_memory(title, np.empty((len(keys), *shape), dtype), fill, batch_rows))
+
+    chunks = []
+    for part, entry in enumerate(entries):
+        wanted = np.sort(slots[parts == part])
+        cuts = np.flatnonzero(np.diff(wanted // CHUNK_ROWS)) + 1
+        chunks += [(entry, each) for each in np.split(wanted, cuts)]
+    to_build = []
+    with progress("Checking the cache", len(distinct), "images") as advance:
+        checked = prefetch(lambda chunk: chunk[0].unsound(chunk[1]), chunks, min(cores(), 8))
+        for (entry, wanted), unsound in zip(chunks, checked, strict=True):
+            to_build += [(entry, unsound)] if len(unsound) else []
+            advance(len(wanted))
+    _build(title, to_build, lambda some_keys: fill(first[np.searchsorted(distinct, some_keys)]), batch_rows)
+    return Rows([entry.rows for entry in entries], parts[places], slots[places])
+
+
+def _reserve(
+    recipe: str, keys: Keys, shape: tuple[int, ...], dtype: DTypeLike
+) -> tuple[list[_Entry], Integers, Integers]:
+    """Entries that have a place for each of the sorted `keys`, with each key's entry and slot."""
+    row_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    entries: list[_Entry] = []
+    parts, slots = np.full(len(keys), -1), np.zeros(len(keys), np.int64)
+
+    def use(folder: Path, held: Keys) -> None:
+        missing = np.flatnonzero(parts < 0)
+        found = np.searchsorted(held, keys[missing]).clip(max=len(held) - 1)
+        if (there := held[found] == keys[missing]).any():
+            parts[missing[there]], slots[missing[there]] = len(entries), found[there]
+            entries.append(_Entry(folder, held, shape, dtype))
+
+    with cache_space.locked() as home:
+        stored = {folder: _stored_keys(folder, row_bytes) for folder in home.glob(f"{recipe}-*")}
+        for folder, held in sorted(stored.items(), key=lambda item: (-len(item[1]), item[0])):
+            if not len(held):
+                cache_space.remove(folder)
+            elif len(entries) < MOST_ENTRIES - 1:
+                use(folder, held)
+        new = keys[parts < 0]
+        folder = home / f"{recipe}-{fingerprint(new)}"
+        if len(new) and not folder.exists():
+            cache_space.create(folder, {"rows": len(new) * row_bytes, "sums": new.nbytes}, new.tobytes())
+        if len(new):
+            use(folder, new)
+        cache_space.make_room(0)
+    return entries, parts, slots
+
+
+def _stored_keys(folder: Path, row_bytes: int) -> Keys:
+    """Empty if the entry is damaged."""
+    try:
+        keys = np.fromfile(folder / "keys", np.uint64)
+        sizes = [(folder / name).stat().st_size for name in ("rows", "sums")]
+    except FileNotFoundError:
+        return np.empty(0, np.uint64)
+    return (
+        keys if folder.name.endswith(fingerprint(keys)) and sizes == [len(keys) * row_bytes, keys.nbytes] else keys[:0]
+    )
+
+
+def _fill_each(
+    batches: Iterable[Integers], fill: Callable[[Integers], None], advance: Advance, unreadable: dict[str, str]
+) -> None:
+    for batch in batches:
+        try:
+            fill(batch)
+        except UnreadableImages as error:  # go on, so that one message names them all
+            unreadable.update(error.reasons)
+        advance(len(batch))
+
+
+def _batches(rows: Integers, size: int) -> list[Integers]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _in_memory(title: str, array: NDArray[Any], fill: Fill, batch_rows: int) -> NDArray[Any]:
     unreadable: dict[str, str] = {}
-
-    def build(chunk: range, advance: Advance) -> None:
-        intact = True
-        with (entry / "data").open("rb+") as file:
-            for start in chunk[::batch_rows]:
-                stop = min(start + batch_rows, chunk.stop)
-                try:
-                    rows = np.ascontiguousarray(fill(start, stop), dtype)
-                    file.seek(start * row_bytes)
-                    file.write(rows.data)
-                except UnreadableImages as error:  # go on, so that one message names them all
-                    unreadable.update(error.reasons)
-                    intact = False
-                advance(stop - start)
-            file.flush()
-            os.fsync(file.fileno())
-        if intact:
-            (entry / f"{chunk.start}.done").touch()
-
-    with progress(title, sum(min(chunk_rows, shape[0] - start) for start in missing), "images") as advance:
-        # First take the chunks that nobody holds; then wait for the rest.
-        for timeout in (0, -1):
-            for start in list(missing):
-                chunk = range(start, min(start + chunk_rows, shape[0]))
-                try:
-                    with FileLock(entry / f"{start}.lock", timeout=timeout):
-                        if (entry / f"{start}.done").exists():
-                            advance(len(chunk))
-                        else:
-                            build(chunk, advance)
-                except Timeout:
-                    continue
-                missing.remove(start)
+    with progress(title, len(array), "images") as advance:
+        batches = _batches(np.arange(len(array)), batch_rows)
+        _fill_each(batches, lambda rows: array.__setitem__(rows, fill(rows)), advance, unreadable)
     if unreadable:
         raise UnreadableImages(unreadable)
-    return np.asarray(np.memmap(entry / "data", dtype, "r", shape=shape))
+    return array
 
 
-def _reserve(owner: str, recipe: str, content: str, size: int) -> Path:
-    """Find or create an entry, with its disk space allocated."""
-    folder = cache_folder()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "lock").touch()
-    except OSError as error:
-        raise OSError(error.errno, f"{error.strerror} (FASTUDA_CACHE moves the cache)", str(folder)) from error
-    with FileLock(folder / "lock"):
-        for data in folder.glob(f"{recipe}-{content}-*/data"):
-            if data.stat().st_size == size:
-                return data.parent
-            shutil.rmtree(data.parent)
-        for outdated in folder.glob(f"{recipe}-*-{owner}"):
-            shutil.rmtree(outdated, ignore_errors=True)
+def _build(
+    title: str, chunks: list[tuple[_Entry, Integers]], fill: Callable[[Keys], NDArray[Any]], batch_rows: int
+) -> None:
+    unreadable: dict[str, str] = {}
 
-        entry = folder / f"{recipe}-{content}-{owner}"
-        if size + min(size, SPARE_BYTES) > shutil.disk_usage(folder).free:
-            raise OSError(errno.ENOSPC, f"No room for {size / 1e9:.2f} GB (FASTUDA_CACHE moves the cache)", str(folder))
-        entry.mkdir(mode=0o700)  # it holds the user's images
+    def try_chunk(entry: _Entry, slots: Integers, timeout: int) -> bool:
         try:
-            with (entry / "empty").open("wb") as file:
-                file.truncate(size)
-                if hasattr(os, "posix_fallocate"):
-                    os.posix_fallocate(file.fileno(), 0, size)
-        except OSError:
-            shutil.rmtree(entry)
-            raise
-        (entry / "empty").rename(entry / "data")
-        return entry
+            with FileLock(entry.folder / f"{slots[0] // CHUNK_ROWS}.lock", timeout=timeout):
+                left = entry.unsound(slots)  # another job may have made them meanwhile
+                advance(len(slots) - len(left))
+                batches = _batches(left, batch_rows)
+                _fill_each(batches, lambda some: entry.write(some, fill(entry.keys[some])), advance, unreadable)
+        except Timeout:
+            return False
+        return True
+
+    with progress(title, sum(len(slots) for _, slots in chunks), "images") as advance:
+        for timeout in (0, -1):  # first take the chunks that nobody holds, then wait for the rest
+            chunks = [chunk for chunk in chunks if not try_chunk(*chunk, timeout)]
+    if unreadable:
+        raise UnreadableImages(unreadable)

@@ -1,8 +1,10 @@
 """The source defines the classes; other data sets are matched to them by name."""
 
+import os
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,38 +30,54 @@ class Truth:
 
 @dataclass(frozen=True)
 class Classes:
+    """`numbers` and `folders` are those of the source's index."""
+
     names: tuple[str, ...]
     numbers: dict[str, int] = field(default_factory=dict)
+    folders: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of_source(cls, source: Index) -> "Classes":
         if not source.classes:
             raise FastudaError(
-                f"The source {source.origin} has no labels. Give one folder a class, a `path label` list, "
+                source.doubt
+                or f"The source {source.origin} has no labels. Give one folder a class, a `path label` list, "
                 "or a CSV with the columns path and label."
             )
         loose = np.flatnonzero(source.labels == UNLABELLED)
         if len(loose):
             listed = some((source.paths[row] for row in loose), len(loose))
-            raise FastudaError(f"In the source {source.origin}, these images have no class: {listed}.")
+            raise FastudaError(f"In the source {source.origin}, these images have no label: {listed}.")
         if not 2 <= len(source.classes) <= MAX_CLASSES:
             count = len(source.classes)
             raise FastudaError(f"The source {source.origin} has {count:,} class(es); it needs 2 to {MAX_CLASSES:,}.")
-        return cls(source.classes, source.numbers)
+        _say_what_was_guessed(source)
+        _warn_of_classes_a_level_down(source)
+        return cls(source.classes, source.numbers, source.folders)
+
+    def require(self, data: Index) -> Truth:
+        """The labels of data that is there to be scored."""
+        if data.doubt or (truth := self.match(data)) is None:
+            raise FastudaError(data.doubt or f"{data.origin} has no labels to evaluate against.")
+        return truth
 
     def match(self, data: Index, advice: str = "") -> Truth | None:
         """The labels of `data` in the source's numbering, or None if it has no labels."""
+        if data.doubt:
+            say(f"The images of {data.origin} count as unlabelled. {data.doubt}")
         if not data.classes:
             return None
         places = self._places(data)
         if not places:
             if not data.surely_labelled:
-                say(f"No subfolder of {data.origin} is named after a source class, so its images count as unlabelled.")
+                what = f"value in the column {data.guessed_column}" if data.guessed_column else "subfolder"
+                say(f"No {what} of {data.origin} is named after a source class, so its images count as unlabelled.")
                 return None
             raise FastudaError(
                 f"{data.origin} has no class in common with the source: it has {some(data.classes, len(data.classes))}"
                 f"; the source has {some(self.names, len(self.names))}. {advice}".rstrip()
             )
+        _say_what_was_guessed(data)
         extra = [name for name in data.classes if name not in places]
         if extra:
             listed = some(extra, len(extra), limit=10)
@@ -69,26 +87,75 @@ class Classes:
         return Truth(table[data.labels], (*self.names, *extra))
 
     def _places(self, data: Index) -> dict[str, int]:
-        exact = {name: place for place, name in enumerate(self.names)}
-        if self.numbers and data.numbers and (_bare(self.numbers) or _bare(data.numbers)):
-            by_number = {number: exact[name] for name, number in self.numbers.items()}
-            return {name: by_number[number] for name, number in data.numbers.items() if number in by_number}
+        """The position among the source's classes of each of `data`'s that has one."""
+        own = {name: place for place, name in enumerate(self.names)}
+        by_number = {number: own[name] for name, number in self.numbers.items()}
+        by_name = _matched(data.classes, own)
+        if not (self.numbers and data.numbers):
+            # Bare numbers on one side meet names on the other through their folders.
+            if by_name:
+                return by_name
+            theirs = _matched(data.folders, own)
+            return _matched(data.classes, {name: by_number[number] for name, number in self.folders.items()}) or {
+                str(data.folders[name]): place for name, place in theirs.items()
+            }
 
-        keys = Counter(map(match_key, self.names))
-        loose = {key: place for name, place in exact.items() if keys[key := match_key(name)] == 1}
-        found = {name: exact.get(name, loose.get(match_key(name))) for name in data.classes}
-        places = {name: place for name, place in found.items() if place is not None}
-        for name, number in data.numbers.items():
-            ours = self.numbers.get(self.names[places[name]], number) if name in places else number
-            if ours != number:
-                warn(
-                    f"{data.origin} and the source disagree in their numbering: {name!r} is {number} there and {ours} "
-                    "in the source. The numbers are set aside, and classes are matched by folder name."
-                )
-                break
-        return places
+        named = not (_bare(self.numbers) or _bare(data.numbers))
+        their_folders = _class_folders(data.numbers, data.folders)
+        shared = _matched(their_folders, _class_folders(self.numbers, self.folders))
+        for name in (name for name, number in shared.items() if number != their_folders[name]):
+            problem = (
+                f"{data.origin} and the source disagree in their numbering: {name!r} is {their_folders[name]} there "
+                f"and {shared[name]} in the source."
+            )
+            if not named:
+                raise FastudaError(f"{problem} Number both alike, or use class names.")
+            warn(f"{problem} The numbers are set aside, and classes are matched by folder name.")
+            return by_name
+        numbered = {name: by_number[number] for name, number in data.numbers.items() if number in by_number}
+        if not named:
+            return numbered
+        if 2 * len(by_name) < len(numbered) == len(data.numbers) and len(numbered) > 1:
+            other = next(name for name in numbered if name not in by_name)
+            warn(
+                f"The folders of {data.origin} have other names than the source's, so classes are matched by number: "
+                f"{other!r} counts as {self.names[numbered[other]]!r}."
+            )
+            return numbered
+        return by_name
+
+
+def _matched(names: Iterable[str], known: Mapping[str, int]) -> dict[str, int]:
+    """Each name's value in `known`, by its exact spelling or else by one that only it resembles."""
+    keys = Counter(map(match_key, known))
+    loose = {key: value for name, value in known.items() if keys[key := match_key(name)] == 1}
+    found = {name: known.get(name, loose.get(match_key(name))) for name in names}
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def _bare(numbers: dict[str, int]) -> bool:
     """Whether the classes have numbers and no other names."""
     return all(name == str(number) for name, number in numbers.items())
+
+
+def _class_folders(numbers: dict[str, int], folders: dict[str, int]) -> dict[str, int]:
+    return folders if _bare(numbers) else numbers
+
+
+def _say_what_was_guessed(data: Index) -> None:
+    if data.guessed_column:
+        say(f"The labels of {data.origin} come from the column(s) {data.guessed_column}.")
+
+
+def _warn_of_classes_a_level_down(source: Index) -> None:
+    """`monday/cat`, `monday/dog`, `tuesday/cat`: either level could be the classes."""
+    if source.surely_labelled or source.guessed_column:
+        return
+    below: dict[int, set[str]] = defaultdict(set)
+    for path, label in zip(source.paths, source.labels.tolist(), strict=True):
+        below[label].add(os.path.basename(os.path.dirname(path)))
+    if len(common := set.intersection(*below.values())) > 1:
+        warn(
+            f"The classes of {source.origin} are taken to be {some(source.classes, len(source.classes))}. Each also "
+            f"has the folders {some(sorted(common), len(common))}; if those are the classes, list the images in a file."
+        )

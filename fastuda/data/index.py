@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastuda.errors import FastudaError
 
 MAX_IMAGES = 20_000_000
-MAX_CLASSES = 25_000
+MAX_CLASSES = 10_000  # some losses, and the measures of smoothness, take a matrix of classes by classes
 UNLABELLED = -1
 
 # HEIC is listed so that such photos are named as unreadable, not passed over.
@@ -30,8 +30,13 @@ class Index:
     classes: tuple[str, ...] = ()
     # The number that a list gave each class, if it used numbers.
     numbers: dict[str, int] = field(default_factory=dict)
-    # False for a folder tree whose subfolders need not be classes.
+    # The number that most images of each folder have, if the folders are classes.
+    folders: dict[str, int] = field(default_factory=dict)
+    # False for subfolders, or a column of an unknown name, that need not be classes.
     surely_labelled: bool = True
+    guessed_column: str = ""
+    # Why there are no labels, where the data seems to have some.
+    doubt: str = ""
 
     def __len__(self) -> int:
         return len(self.paths)

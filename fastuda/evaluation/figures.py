@@ -14,6 +14,7 @@ from PIL import Image
 from sklearn.manifold import TSNE
 
 from fastuda.data.images import Decoder
+from fastuda.data.ranges import Range
 from fastuda.errors import UnreadableImages
 from fastuda.evaluation.snapshot import Snapshot
 
@@ -76,10 +77,10 @@ def confusion_picture(snapshot: Snapshot, side: int = 400) -> str:
     return _png(figure)
 
 
-def thumbnail(path: str) -> str | None:
+def thumbnail(path: str, pixel_range: Sequence[float] | None) -> str | None:
     """None if the image has gone."""
     try:
-        pixels = Decoder()([path], THUMBNAIL)[0]
+        pixels = Decoder()([path], THUMBNAIL, Range(*pixel_range) if pixel_range else None)[0]
     except UnreadableImages:
         return None
     buffer = io.BytesIO()

@@ -1,7 +1,9 @@
 """A model's class probabilities for any number of image files, batch by batch."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import cache
 
 import numpy as np
 import torch
@@ -17,7 +19,9 @@ from fastuda.backends import (
     precision_choices,
 )
 from fastuda.console import progress, warn
+from fastuda.data.files import sample_span
 from fastuda.data.images import stored_size
+from fastuda.data.ranges import Range, choose, fit
 from fastuda.errors import UnreadableImages
 from fastuda.models.file import Model
 from fastuda.models.preprocessing import normalized
@@ -40,6 +44,28 @@ def _decoder_for(images: int, device: torch.device) -> str:
     return "dali"
 
 
+def _scale(model: Model, paths: Sequence[str]) -> Callable[[], Range | None]:
+    """Picks one of the model's ranges for all of `paths`, when the first deep image turns up."""
+    lock = threading.Lock()
+
+    @cache
+    def pick() -> Range | None:
+        span, images = sample_span(paths)
+        if span is None:
+            return next(iter((model.ranges or {}).values()), None)
+        if model.ranges is not None:
+            return choose(list(model.ranges.values()), span, images)
+        if fit(span) not in (Range(0, 1), Range(0, 255), Range(0, 65535)):
+            warn(f"This run is too old to know the range of these images ({span}), and may misread them. Train again.")
+        return None
+
+    def locked() -> Range | None:
+        with lock:
+            return pick()
+
+    return locked
+
+
 def classify(
     model: Model, paths: Sequence[str], device_name: str, precision: str
 ) -> Iterator[tuple[list[int], Tensor]]:
@@ -53,12 +79,13 @@ def classify(
     gain, offset = model.preprocessing.gain_and_offset(device)
     decoder = make_decoder(_decoder_for(len(paths), device), device)
     batch = 256 if gpu else 32
+    scale = _scale(model, paths)
     unreadable: dict[str, str] = {}
 
     def load(start: int) -> tuple[list[int], Tensor | None]:
         while rows := [row for row in range(start, min(start + batch, len(paths))) if paths[row] not in unreadable]:
             try:
-                images = decoder([paths[row] for row in rows], stored_size(size))
+                images = decoder([paths[row] for row in rows], stored_size(size), scale)
             except UnreadableImages as error:
                 unreadable.update(error.reasons)
             else:
@@ -70,7 +97,7 @@ def classify(
         for rows, views in batches:
             if views is None:
                 continue
-            with torch.no_grad():
+            with torch.no_grad(), autocast(device, torch.float32):  # whatever the caller's autocast
                 with autocast(device, dtype):
                     features = network.backbone(normalized(views.to(device), gain, offset, dtype))
                 p = network.head(features).p.cpu()

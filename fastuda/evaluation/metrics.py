@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,11 +16,12 @@ class Tally:
     def __init__(self, names: tuple[str, ...], classes: int) -> None:
         self.names = names
         self.pairs: Counter[tuple[int, int]] = Counter()
-        self.sums = torch.zeros(len(names), classes, dtype=torch.float64)
+        self.sums = torch.from_numpy(np.zeros((len(names), classes)))  # NumPy's zeros take no memory until written
         self.squares = torch.zeros(len(names), dtype=torch.float64)
 
     def add(self, p: Tensor, labels: Integers) -> None:
-        for part, truth in zip(p.split(65_536), torch.from_numpy(labels).split(65_536), strict=True):
+        rows = 1 + 2**22 // p.shape[1]
+        for part, truth in zip(p.split(rows), torch.from_numpy(labels).split(rows), strict=True):
             known = truth != UNLABELLED
             part, truth = part.cpu().double()[known], truth[known]
             self.pairs.update(zip(truth.tolist(), part.argmax(1).tolist(), strict=True))

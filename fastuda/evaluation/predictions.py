@@ -1,14 +1,16 @@
 """Predictions, and their CSV file."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from torch import Tensor
 
 from fastuda.errors import FastudaError, UnreadableImages
-from fastuda.storage import atomic
+from fastuda.outputs import Output
 from fastuda.text import spreadsheet_safe
 
 
@@ -25,14 +27,23 @@ def rank(paths: Sequence[str], p: Tensor, classes: Sequence[str], top_k: int) ->
             yield Prediction(path, classes[label], confidence)
 
 
+def _is_predictions(file: Path) -> bool:
+    """A table of the user's with the same headings would not have six decimals and this line ending in every row."""
+    with file.open(newline="", encoding="utf-8", errors="replace") as table:
+        if table.readline(100) != ",".join(Prediction._fields) + "\r\n":
+            return False
+        with suppress(csv.Error):
+            return all(len(row) == 3 and re.fullmatch(r"[01]\.\d{6}", row[2]) for row in csv.reader(table))
+    return False
+
+
 def write_predictions(predictions: Iterable[Prediction], out: Path) -> int:
-    """An earlier predictions file is replaced, and any other file refused. Unreadable images do not cost the rest."""
-    if out.exists() and out.stat().st_size:
-        with out.open("rb") as file:
-            if file.readline(100).strip() != ",".join(Prediction._fields).encode():
-                raise FastudaError(f"{out} exists and is not a predictions file. Give another --out.")
-    count, failure = 0, None
-    with atomic(out) as partial, partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as table:
+    """Unreadable images do not cost the rest."""
+    count, failure, output = 0, None, Output(out, "a predictions file as fastuda writes it", _is_predictions)
+    with (
+        output.writing() as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as table,
+    ):
         writer = csv.writer(table)
         writer.writerow(Prediction._fields)
         try:

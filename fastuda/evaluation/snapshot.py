@@ -1,5 +1,6 @@
 """A small record of how the model sees both domains, for the report. It holds paths of images, never pixels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ from torch import Tensor
 from fastuda.losses.plain import neighbor_weights
 from fastuda.memory.search import torch_search
 from fastuda.methods.term import Embeddings
+from fastuda.runs.files import SNAPSHOT_VERSION
 from fastuda.storage import read_tensors, write_tensors
 
-SNAPSHOT_VERSION = 1
 SOURCE_SAMPLE = 512
 TARGET_SAMPLE = 1024
 SHOWN_QUERIES = 6
@@ -36,6 +37,7 @@ class Snapshot:
     uncertain: list[Example]
     confusion: Tensor = field(default_factory=lambda: torch.zeros(0, 3, dtype=torch.int64))
     true_classes: list[str] = field(default_factory=list)
+    pixel_range: Sequence[float] | None = None  # of the target's deep images
 
     def with_confusion(self, confusion: Tensor, names: tuple[str, ...]) -> "Snapshot":
         return replace(self, confusion=confusion, true_classes=list(names))

@@ -1,17 +1,17 @@
 """Backbones: any timm model, a small built-in network, or the user's own module."""
 
-import pickle
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from safetensors import SafetensorError
 from torch import nn
 
 from fastuda.config import CUSTOM_BACKBONE
-from fastuda.errors import FastudaError, some, unknown
+from fastuda.errors import FastudaError, unknown
 from fastuda.models.preprocessing import Preprocessing
+from fastuda.models.weights import load_weights
 
 SMALL = "small_cnn"
 
@@ -34,16 +34,22 @@ def make_backbone(
         raise FastudaError(f"No such weights file: {weights}")
     if name == CUSTOM_BACKBONE and module is None:
         raise FastudaError("This run uses your own backbone. Pass that module as `backbone=` in Python.")
-    if name == SMALL:
+    if name == SMALL and module is None:
         module = small_cnn()
     if module is None:
         module = _timm_backbone(name, image_size, pretrained and not weights)
     if weights:
-        _load_weights(module, name, weights)
+        load_weights(module, name, weights)
     described = getattr(module, "pretrained_cfg", {})
     return module, Preprocessing(
         image_size, **{key: tuple(described[key]) for key in ("mean", "std") if key in described}
     )
+
+
+def copy_of(module: nn.Module) -> nn.Module:
+    # The older weight_norm keeps a computed tensor on its layer, which deepcopy refuses.
+    kept = (value for layer in module.modules() for value in vars(layer).values() if isinstance(value, torch.Tensor))
+    return deepcopy(module, {id(tensor): tensor.detach() for tensor in kept if not tensor.is_leaf})
 
 
 def _timm_backbone(name: str, image_size: int, pretrained: bool) -> nn.Module:
@@ -60,38 +66,6 @@ def _timm_backbone(name: str, image_size: int, pretrained: bool) -> nn.Module:
         advice = " Without a network, give --weights FILE." if pretrained else ""
         raise FastudaError(f"Cannot load {name}: {str(error).strip().partition(chr(10))[0]}{advice}") from error
     return module
-
-
-def _load_weights(module: nn.Module, name: str, file: Path) -> None:
-    """Load every backbone tensor, or fail: a half-loaded backbone would train without complaint."""
-    from timm.layers import resample_abs_pos_embed
-
-    try:
-        state = timm.models.load_state_dict(str(file))
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, AttributeError) as error:
-        raise FastudaError(f"{file} is not a safetensors file or a plain PyTorch state dict.") from error
-    expected = module.state_dict()
-    if not expected.keys() & state.keys():  # a fastuda run's model file
-        state = {key.removeprefix("backbone."): value for key, value in state.items()}
-    vit: Any = module
-    if isinstance(module, timm.models.VisionTransformer) and "pos_embed" in state:
-        prefix = 0 if vit.no_embed_class else vit.num_prefix_tokens
-        state["pos_embed"] = resample_abs_pos_embed(state["pos_embed"], vit.patch_embed.grid_size, None, prefix)
-
-    classifier = getattr(module, "pretrained_cfg", {}).get("classifier") or ()
-    layers = {key.partition(".")[0] for key in expected}
-    misfits = [
-        *(key for key in expected if key not in state and not key.endswith("num_batches_tracked")),
-        *(key for key in state if key in expected and state[key].shape != expected[key].shape),
-        *(
-            key
-            for key in state
-            if key not in expected and key.split(".")[0] in layers and not key.startswith(classifier)
-        ),
-    ]
-    if misfits:
-        raise FastudaError(f"{file} does not fit the backbone {name}: see {some(misfits, len(misfits))}.")
-    module.load_state_dict({key: state[key] for key in expected if key in state}, strict=False)
 
 
 @torch.no_grad()

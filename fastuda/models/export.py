@@ -12,38 +12,57 @@ from fastuda.backends import require
 from fastuda.data.images import stored_size
 from fastuda.errors import FastudaError
 from fastuda.models.file import Model
-from fastuda.storage import atomic
+from fastuda.outputs import Output
 
-EXPORT_VERSION = 1
+BYTES_VERSION = 1
+DEEP_VERSION = 2  # takes floats
 
 
 class _Classifier(nn.Module):
-    """From resized images as bytes to probabilities: the crop and the normalisation are part of the graph."""
+    """From resized images to probabilities: the range, the crop and the normalisation are part of the graph."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.network = model.network.cpu()
         self.gain, self.offset = model.preprocessing.gain_and_offset(torch.device("cpu"))
+        self.range = (model.ranges or {}).get("target")
         size = model.preprocessing.image_size
         self.crop = slice(margin := (stored_size(size) - size) // 2, margin + size)
 
     def forward(self, images: Tensor) -> Tensor:
-        views = images[:, self.crop, self.crop].float() * self.gain + self.offset
+        levels = images[:, self.crop, self.crop].float()
+        if self.range:
+            low, high = self.range
+            levels = ((torch.where(levels.isnan(), low, levels).clamp(low, high) - low) * (255 / (high - low))).round()
+        views = levels * self.gain + self.offset
         p: Tensor = self.network(views.permute(0, 3, 1, 2)).p
         return p
+
+
+def _is_export(file: Path) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        keys = {entry.key for entry in onnx.load(file, "protobuf", load_external_data=False).metadata_props}
+    except DecodeError:
+        return False
+    return keys == {"format_version", "classes", "preprocessing"}
 
 
 def export_onnx(model: Model, out: Path) -> None:
     require("onnx")
     if out.suffix != ".onnx":
         raise FastudaError(f"--out must end in .onnx, not {out.name!r}.")
+    output, classifier = Output(out, "a model that fastuda exported", _is_export), _Classifier(model).eval()
+    output.check()
     size = model.preprocessing.image_size
     side = stored_size(size)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # from inside the exporter
         program = torch.onnx.export(
-            _Classifier(model).eval(),
-            (torch.zeros(2, side, side, 3, dtype=torch.uint8),),
+            classifier,
+            (torch.zeros(2, side, side, 3, dtype=torch.float32 if classifier.range else torch.uint8),),
             input_names=["images"],
             output_names=["probabilities"],
             dynamic_shapes=({0: "batch"},),
@@ -55,7 +74,10 @@ def export_onnx(model: Model, out: Path) -> None:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     inside = {"center_crop": size, "mean": model.preprocessing.mean, "std": model.preprocessing.std}
     preprocessing = {"input": "uint8 NHWC RGB", "resize": [side, side], "filter": "bilinear", "in_graph": inside}
-    described = {"format_version": EXPORT_VERSION, "classes": model.classes.names, "preprocessing": preprocessing}
+    if classifier.range:
+        preprocessing |= {"input": "float32 NHWC RGB", "in_graph": inside | {"pixel_range": classifier.range}}
+    version = DEEP_VERSION if classifier.range else BYTES_VERSION
+    described = {"format_version": version, "classes": model.classes.names, "preprocessing": preprocessing}
     program.model.metadata_props.update({key: json.dumps(value) for key, value in described.items()})
-    with atomic(out) as partial:
+    with output.writing() as partial:
         partial.write_bytes(program.model_proto.SerializeToString())

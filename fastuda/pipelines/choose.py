@@ -5,8 +5,9 @@ from contextlib import closing
 
 import torch
 
+from fastuda.data.files import Files
 from fastuda.data.images import Decoder, stored_size
-from fastuda.data.index import Index
+from fastuda.data.ranges import Range
 from fastuda.data.store import ImageStore, open_domain
 from fastuda.models.preprocessing import Preprocessing
 from fastuda.pipelines.loader import Loader
@@ -22,11 +23,11 @@ def make_decoder(name: str, device: torch.device) -> Decoder:
 
 
 def open_store(
-    indexes: Sequence[Index], image_size: int, decoder: str, device: torch.device, cache: bool
+    domains: Sequence[tuple[Files, Range | None]], image_size: int, decoder: str, device: torch.device, cache: bool
 ) -> ImageStore:
     side = stored_size(image_size)
     with closing(make_decoder(decoder, device)) as decode:
-        return ImageStore([open_domain(index, side, decode, cache) for index in indexes], side, decode)
+        return ImageStore([open_domain(*domain, side, decode, cache) for domain in domains], side, decode)
 
 
 def make_loader(name: str, store: ImageStore, preprocessing: Preprocessing, device: torch.device) -> Loader:

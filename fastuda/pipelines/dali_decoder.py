@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from nvidia.dali import backend
 
-from fastuda.backends import cores
-from fastuda.data.images import Decoder, Pixels, open_image, read_each, to_rgb
+from fastuda.data.depth import is_deep
+from fastuda.data.images import Decoder, Pixels, Scale, open_image, read_each, read_rgb
 from fastuda.pipelines.dali_graph import decode_graph, placement
+from fastuda.threads import cores
 
 ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 # Images are whole on the device until they are resized, at three bytes a pixel. These bound what is decoded at once.
@@ -28,19 +29,18 @@ class _File(NamedTuple):
 
 def _inspect(path: str) -> _File:
     with open_image(path) as image:
-        plain = image.mode in ("RGB", "L") and not image.has_transparency_data
+        plain = image.mode in ("RGB", "L") and not image.has_transparency_data and not is_deep(image)
         if image.format == "PNG":
             plain = plain and "exif" not in image.info and ";" not in str(image.tile[0].args)
         return _File(path, image.width * image.height, ENDINGS.get(image.format or "") if plain else None)
 
 
-def _encoded(path: str, ending: bytes | None) -> Pixels:
+def _encoded(path: str, ending: bytes | None, value_range: Scale) -> Pixels:
     """The file's own bytes. Anything unusual or cut short goes through Pillow."""
     if ending and (content := np.fromfile(path, np.uint8))[-len(ending) :].tobytes() == ending:
         return content
     buffer = io.BytesIO()
-    with open_image(path) as image:
-        to_rgb(image).save(buffer, "BMP")
+    read_rgb(path, value_range).save(buffer, "BMP")
     return np.frombuffer(buffer.getvalue(), np.uint8)
 
 
@@ -62,8 +62,9 @@ class DaliDecoder(Decoder):
         self.pipelines: dict[int, Any] = {}
         self.lock = threading.Lock()
 
-    def __call__(self, paths: Sequence[str], side: int) -> Pixels:
-        return np.concatenate([self._decode(files, side) for files in _portions(read_each(_inspect, paths))])
+    def __call__(self, paths: Sequence[str], side: int, value_range: Scale = None) -> Pixels:
+        portions = _portions(read_each(_inspect, paths))
+        return np.concatenate([self._decode(files, side, value_range) for files in portions])
 
     def close(self) -> None:
         """Give the GPU's memory back, since DALI's pool is of no use to torch."""
@@ -71,13 +72,13 @@ class DaliDecoder(Decoder):
         if self.device.type == "cuda":
             backend.ReleaseUnusedMemory()  # type: ignore[attr-defined]
 
-    def _decode(self, files: list[_File], side: int) -> Pixels:
+    def _decode(self, files: list[_File], side: int, value_range: Scale) -> Pixels:
         paths, endings = [file.path for file in files], {file.path: file.ending for file in files}
         try:
-            return self._run(read_each(lambda path: _encoded(path, endings[path]), paths), side)
+            return self._run(read_each(lambda path: _encoded(path, endings[path], value_range), paths), side)
         except RuntimeError:
             # DALI's errors name no file. Pillow either names it or decodes it.
-            return self._run(read_each(lambda path: _encoded(path, None), paths), side)
+            return self._run(read_each(lambda path: _encoded(path, None, value_range), paths), side)
 
     def _run(self, contents: list[Pixels], side: int) -> Pixels:
         with self.lock:

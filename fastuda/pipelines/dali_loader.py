@@ -11,11 +11,11 @@ import torch
 from nvidia.dali.plugin.pytorch import feed_ndarray
 from nvidia.dali.tensors import TensorListCPU
 
-from fastuda.backends import cores
 from fastuda.data.store import ImageStore
 from fastuda.pipelines.dali_graph import argument_tables, placement, views_graph
 from fastuda.pipelines.loader import Inputs, Loader
 from fastuda.pipelines.plan import Plan
+from fastuda.threads import cores
 
 # The batches that DALI works on ahead of the step. On the CPU they would only take cores from the network.
 GPU_QUEUE = 4

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastuda.config import AugmentConfig
-from fastuda.data.cache import cached_array
+from fastuda.data.cache import Rows, cached_rows, fingerprint
+from fastuda.data.index import Integers
 from fastuda.data.store import ImageStore
 from fastuda.pipelines.loader import Inputs, Loader
 from fastuda.pipelines.plan import Plan, center_plan, join, random_view
@@ -30,36 +31,47 @@ class FeatureLoader(Loader):
     embed: Callable[[Plan], Tensor]
     identity: str
     width: int
+    views_by_position: bool = False  # as runs of version 1 drew them
 
     def __post_init__(self) -> None:
-        self.tables: dict[TableKey, NDArray[Any]] = {}
+        self.tables: dict[TableKey, Rows] = {}
+        self.batch = 128 if self.device.type == "cuda" else 16
 
     def extract(self, domain: int, weak: bool = False, strong: bool = False) -> None:
         """Make the centre view of a domain available, and its weak and strong views if asked."""
         kinds = [False] * weak + [True] * strong
         views = [(False, CENTER), *((kind, variant) for kind in kinds for variant in range(self.augment.frozen_views))]
-        data = self.store.domains[domain]
-        drawn_with = self.augment.model_dump(exclude={"frozen_views"})
+        keys, drawn_with = self.store.domains[domain].keys, self.augment.model_dump(exclude={"frozen_views"})
+        if self.views_by_position:
+            keys, drawn_with = np.arange(len(keys), dtype=np.uint64), drawn_with | {"among": fingerprint(keys)}
         for number, view in enumerate(views, 1):
-            self.tables[domain, *view] = cached_array(
+            center = view[1] == CENTER
+            self.tables[domain, *view] = cached_rows(
                 f"Extracting features, view {number} of {len(views)}",
-                owner=data.origin,
-                recipe=repr((self.identity, view, None if view[1] == CENTER else drawn_with)),
-                content=data.content,
-                shape=(len(data.paths), self.width),
+                recipe=repr((self.identity, view, None if center else drawn_with)),
+                keys=self.store.domains[domain].keys if center else keys,
+                shape=(self.width,),
                 dtype=np.float32,
                 fill=partial(self._fill, domain, *view),
-                batch_rows=128 if self.device.type == "cuda" else 16,
+                batch_rows=self.batch,
             )
 
-    def _fill(self, domain: int, strong: bool, variant: int, start: int, stop: int) -> NDArray[Any]:
-        rows, size = np.arange(start, stop) + self.store.starts[domain], self.preprocessing.image_size
-        if variant == CENTER:
-            plan = center_plan(rows, size)
-        else:
-            plan = random_view(rows, size, self.augment, strong, (int(strong), variant, start))
-            plan = join(center_plan(rows, size), plan) if strong else plan
+    def _fill(self, domain: int, strong: bool, variant: int, positions: Integers) -> NDArray[Any]:
+        plan = center_plan(positions + self.store.starts[domain], self.preprocessing.image_size)
+        if variant != CENTER:
+            drawn = [self._draw(domain, position, strong, variant) for position in positions.tolist()]
+            plan = join(plan, *drawn) if strong else join(*drawn)
         return self.embed(plan).float().cpu().numpy()
+
+    def _draw(self, domain: int, position: int, strong: bool, variant: int) -> Plan:
+        """An image's views follow from its own bytes, so a change to another image leaves them as they are."""
+        keys = self.store.domains[domain].keys
+        stream, count, place = int(keys[position]), 1, 0
+        if self.views_by_position:
+            place = position % self.batch
+            stream, count = position - place, min(self.batch, len(keys) - position + place)
+        rows, size = np.full(count, self.store.starts[domain] + position), self.preprocessing.image_size
+        return random_view(rows, size, self.augment, strong, (int(strong), variant, stream), slice(place, place + 1))
 
     def load(self, plan: Plan) -> Inputs:
         features = np.empty((len(plan.variants), self.width), np.float32)

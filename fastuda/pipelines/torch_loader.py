@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from fastuda.backends import cores
 from fastuda.data.images import Pixels
 from fastuda.data.store import ImageStore
 from fastuda.kernels.operations import GREY, Op
 from fastuda.pipelines.loader import Inputs, Loader
 from fastuda.pipelines.plan import Plan
+from fastuda.threads import cores
 
 ENHANCERS: dict[int, type[ImageEnhance._Enhance]] = {
     Op.BRIGHTNESS: ImageEnhance.Brightness,

@@ -1,18 +1,21 @@
 """Recipes: any TOML file of settings, or one of the benchmarks' files in this folder."""
 
 from collections.abc import Mapping
+from itertools import permutations
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
 from fastuda.config import Config, Section, flatten, read_toml, split_method, validate
-from fastuda.data.reader import PathLike
 from fastuda.errors import FastudaError, unknown
+from fastuda.methods.registry import known_terms
+from fastuda.storage import PathLike, user_path
 
 FOLDER = Path(__file__).parent
 # LeCo's authors sum over a batch of 36 and average over the classes; fastuda averages over the batch.
 LECO_BATCH = 36
+PAPERS = {"ncl", "leco"}
 
 
 class Benchmark(Section):
@@ -28,11 +31,15 @@ class Benchmark(Section):
     published: dict[str, float] = Field(default_factory=dict)
     published_tasks: dict[str, dict[str, float]] = Field(default_factory=dict)
 
+    @property
+    def task_names(self) -> list[str]:
+        return self.tasks or [":".join(pair) for pair in permutations(self.domains, 2)]
+
 
 def _read(recipe: PathLike) -> tuple[dict[str, Any], str]:
     """A recipe's contents, and the paper that it names after a colon."""
-    if Path(recipe).is_file():
-        return read_toml(Path(recipe)), ""
+    if user_path(recipe).is_file():
+        return read_toml(user_path(recipe)), ""
     name, _, paper = str(recipe).partition(":")
     files = {file.stem: file for file in FOLDER.glob("*.toml")}
     if name not in files:
@@ -42,15 +49,31 @@ def _read(recipe: PathLike) -> tuple[dict[str, Any], str]:
 
 def read_benchmark(recipe: PathLike) -> Benchmark | None:
     section = _read(recipe)[0].get("benchmark")
-    return validate(Benchmark, section, "benchmark.") if section else None
+    return None if section is None else validate(Benchmark, section, "benchmark.")
+
+
+def _check_sections(contents: Mapping[str, Any]) -> None:
+    known = ["optimizer", "augment", *known_terms()]
+    for name, value in contents.items():
+        if isinstance(value, Mapping) and name not in known:
+            raise unknown("section", name, known)
 
 
 def recipe_settings(recipe: PathLike, given: Mapping[str, Any]) -> dict[str, Any]:
     """A recipe's settings under dotted keys, with the section of the paper that reports the given method."""
     contents, paper = _read(recipe)
-    benchmark, papers = read_benchmark(recipe), contents.pop("paper", {})
+    benchmark = read_benchmark(recipe)
+    papers = contents.pop("paper", {}) if benchmark else {}  # elsewhere, nothing would ever pick one
     contents.pop("benchmark", None)
+    for name in papers.keys() - PAPERS:
+        raise unknown("paper", name, PAPERS)
+    for section in (contents, *papers.values()):
+        _check_sections(section)
     settings = flatten(contents)
+    if "warmup" in given:
+        # A stored config spells out the start that each term took from its warm-up.
+        taken = [key for key in settings if key.endswith(".start") and settings[key] == settings.get("warmup")]
+        settings = {key: value for key, value in settings.items() if key not in taken}
     chosen = settings | dict(given)
     # The papers' schedules are for fine-tuning, so a frozen backbone keeps its own unless a paper is named.
     frozen = str(chosen.get("freeze_backbone")).lower() in ("true", "1", "yes", "on")

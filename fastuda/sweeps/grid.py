@@ -1,17 +1,18 @@
 """The runs of a sweep."""
 
 from collections.abc import Mapping, Sequence
-from itertools import permutations, product
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from fastuda.api import layered_config
 from fastuda.config import flatten
-from fastuda.data.reader import PathLike
 from fastuda.errors import FastudaError, unknown
 from fastuda.methods.registry import check_method, idle_options, term_options
 from fastuda.recipes import Benchmark
+from fastuda.recipes.idle import warn_of_idle_settings
+from fastuda.storage import PathLike
 
 
 class Entry(NamedTuple):
@@ -30,14 +31,14 @@ class Entry(NamedTuple):
 def benchmark_tasks(
     benchmark: Benchmark, wanted: Sequence[str], data: Path, lists: Path | None
 ) -> dict[str, dict[str, Any]]:
-    """Each task's data settings. List files are looked for in `lists`, then everything in `data`."""
-    known = benchmark.tasks or [":".join(pair) for pair in permutations(benchmark.domains, 2)]
+    """Each task's data settings. Given `lists`, every domain must have a list file there."""
+    known = benchmark.task_names
 
     def find(places: list[str]) -> Path:
-        candidates = [folder / place for folder in (lists, data) if folder for place in places]
-        for candidate in filter(Path.exists, candidates):
+        for candidate in filter(Path.is_file if lists else Path.exists, ((lists or data) / place for place in places)):
             return candidate
-        raise FastudaError(f"Found none of {', '.join(places)} in {data}. Give the data set's folder as --data.")
+        way_out = "the folder of its lists as --lists" if lists else "the data set's folder as --data"
+        raise FastudaError(f"Found none of {', '.join(places)} in {lists or data}. Give {way_out}.")
 
     tasks = {}
     for task in wanted or known:
@@ -64,6 +65,10 @@ def make_entries(
     shared = flatten(settings)
     for key in {"method", "seed"}.intersection([*shared, *vary]):
         raise FastudaError(f"In a sweep, give {key} with --{key}s.")
+    for key in shared.keys() & vary.keys():
+        raise FastudaError(f"{key} is both set and varied. Do one or the other.")
+    for key in (key for key, values in {"methods": methods, "seeds": seeds, **vary}.items() if not len(values)):
+        raise FastudaError(f"{key} needs at least one value.")
     for key in idle_options([*shared, *vary], "+".join(methods)):
         raise FastudaError(f"{key} would have no effect, as no method has that term.")
     entries: dict[tuple[str, str, int], Entry] = {}
@@ -75,7 +80,9 @@ def make_entries(
             varied = dict(zip(keys, values, strict=True))
             given = {**tasks[task], **{key: shared[key] for key in shared if key not in idle}, **varied}
             given |= {"method": method, "seed": seed}
-            term_options(layered_config(recipe, given))
+            term_options(config := layered_config(recipe, given))
+            if not entries:
+                warn_of_idle_settings(shared, config)
             row = " ".join([method, *(f"{key}={value}" for key, value in varied.items())])
             entries[row, task, seed] = Entry(row, task, seed, given)
     return list(entries.values())

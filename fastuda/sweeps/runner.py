@@ -9,14 +9,11 @@ from queue import SimpleQueue
 
 import torch
 
-from fastuda import layout
-from fastuda.api import layered_config, train
-from fastuda.config import Config, flatten
+from fastuda.api import layered_config, train_into
 from fastuda.console import say
-from fastuda.data.reader import PathLike
 from fastuda.errors import FastudaError, Interrupted
-from fastuda.methods.registry import term_options
-from fastuda.run import Run
+from fastuda.runs import files
+from fastuda.storage import PathLike
 from fastuda.sweeps.grid import Entry
 
 
@@ -26,19 +23,9 @@ def visible_gpus() -> list[str]:
     return listed.split(",")[:count] if listed else [str(number) for number in range(count)]
 
 
-def _is_finished(folder: Path, config: Config) -> bool:
-    """Whether `folder` holds this very run, finished. If it holds another, training will name the difference."""
-    if not (folder / layout.METRICS).exists():
-        return False
-    stored = flatten(Run(folder).config.settings())
-    terms = {name: options.model_dump() for name, options in term_options(config).items()}
-    wanted = flatten(config.model_copy(update={"terms": terms}).settings())
-    return all(value in ("auto", stored.get(key)) for key, value in wanted.items())
-
-
 def run_entries(entries: list[Entry], recipe: PathLike | None, out: Path) -> dict[Path, str]:
     """Finish every run that can be finished. Returns the error of each that cannot."""
-    pending = [each for each in entries if not _is_finished(each.folder(out), layered_config(recipe, each.settings))]
+    pending = [each for each in entries if not (each.folder(out) / files.METRICS).exists()]
     say(f"{len(entries)} runs, of which {len(entries) - len(pending)} are finished.")
     failures: dict[Path, str] = {}
     gpus = visible_gpus()
@@ -53,34 +40,44 @@ def run_entries(entries: list[Entry], recipe: PathLike | None, out: Path) -> dic
             if key == "replace_prefix":
                 words += [f"--replace-prefix={swap}" for swap in ([value] if isinstance(value, str) else value)]
             else:
-                words.append(f"--set={key}={','.join(value) if isinstance(value, list | tuple) else value}")
+                words.append(f"--set={key}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}")
         gpu = free.get()
         try:
-            done = subprocess.run(words, env=os.environ | {"CUDA_VISIBLE_DEVICES": gpu}, capture_output=True, text=True)
+            done = subprocess.run(
+                words, env=os.environ | {"CUDA_VISIBLE_DEVICES": gpu}, capture_output=True, errors="replace"
+            )
         finally:
             free.put(gpu)
         if done.returncode:
             raise FastudaError(done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}")
 
-    def run(number: int, entry: Entry) -> None:
+    def run(number: int | None, entry: Entry) -> None:
+        """A finished run has no number. Training then only checks that it is the very run asked for."""
         folder = entry.folder(out)
-        say(f"[{number}/{len(pending)}] {entry.task}, {entry.row}, seed {entry.seed}")
+        if number:
+            say(f"[{number}/{len(pending)}] {entry.task}, {entry.row}, seed {entry.seed}")
         try:
-            if len(gpus) > 1:
+            if number and len(gpus) > 1:
                 in_child(entry, folder)
             else:
                 torch.compiler.reset()  # or the runs would use up one budget of recompilations
-                train(out=folder, recipe=recipe, resume=True, **entry.settings)
+                train_into(folder, layered_config(recipe, entry.settings), resume=True)
         except Interrupted:
             raise
         except FastudaError as error:
             failures[folder] = str(error)
             say(f"Failed: {error}")
 
+    for entry in entries:
+        if entry not in pending:
+            run(None, entry)
     numbers = range(1, len(pending) + 1)
     if len(gpus) > 1:
         with ThreadPoolExecutor(len(gpus)) as pool:
-            list(pool.map(run, numbers, pending))
+            try:
+                list(pool.map(run, numbers, pending))
+            finally:
+                pool.shutdown(cancel_futures=True)  # after Ctrl-C, no further run starts
     else:
         list(map(run, numbers, pending))
     return failures

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fastuda.data.reader import PathLike
 from fastuda.errors import FastudaError, some, unknown
 from fastuda.evaluation.scores import DEFAULT_SCORE, SCORES
 from fastuda.recipes import read_benchmark
 from fastuda.run import Run
+from fastuda.storage import PathLike, user_path, utf8_path
 from fastuda.sweeps.grid import benchmark_tasks, make_entries
-from fastuda.sweeps.results import Results
+from fastuda.sweeps.results import Results, tables
 from fastuda.sweeps.runner import run_entries
 
 
@@ -34,21 +34,25 @@ def sweep(
     """
     if score not in SCORES:
         raise unknown("score", score, SCORES)
-    folder, benchmark = Path(out).expanduser().absolute(), read_benchmark(recipe) if recipe else None
+    folder, benchmark = utf8_path(user_path(out)), read_benchmark(recipe) if recipe else None
     own = "source" in settings and "target" in settings
     if own and not (data or tasks or lists):
         found: Mapping[str, Mapping[str, Any]] = {
             ":".join(Path(settings[role]).stem for role in ("source", "target")): {}
         }
     elif benchmark and data and not settings.keys() & {"source", "target"}:
-        found = benchmark_tasks(benchmark, tasks, Path(data).expanduser(), Path(lists).expanduser() if lists else None)
+        found = benchmark_tasks(benchmark, tasks, user_path(data), user_path(lists) if lists else None)
     else:
         raise FastudaError("Give either --source and --target, or a benchmark's --recipe and its folder as --data.")
 
     entries = make_entries(methods, found, seeds, vary or {}, recipe, settings)
+    for table in tables(folder).values():
+        table.check()
     failures = run_entries(entries, recipe, folder)
-    finished = [(entry, Run(entry.folder(folder)).metrics) for entry in entries if entry.folder(folder) not in failures]
-    results = Results(finished, benchmark, score)
+    runs = [
+        (entry, None if entry.folder(folder) in failures else Run(entry.folder(folder)).metrics) for entry in entries
+    ]
+    results, finished = Results(runs, benchmark, score), len(failures) < len(entries)
     if finished:
         results.write(folder)
     if failures:

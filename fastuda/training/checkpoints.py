@@ -33,7 +33,7 @@ class Checkpoints:
         self._pending: Future[None] | None = None
 
     def _files(self) -> list[Path]:
-        return sorted(self.folder.glob("step-*.safetensors"))
+        return sorted(self.folder.glob(f"step-{'[0-9]' * 10}.safetensors"))
 
     def latest(self) -> Checkpoint | None:
         """The newest intact checkpoint."""
@@ -71,6 +71,13 @@ class Checkpoints:
         pending, self._pending = self._pending, None
         if pending:
             pending.result()
+
+    def remove(self) -> None:
+        """Anything that the user has put in the folder stays."""
+        for file in [*self._files(), *self.folder.glob(".step-*.partial")]:
+            file.unlink()
+        if not any(self.folder.iterdir()):
+            self.folder.rmdir()
 
     def close(self) -> None:
         self._writer.shutdown()

@@ -15,6 +15,7 @@ from fastuda.pipelines.choose import make_loader, open_store
 from fastuda.pipelines.features import CENTER, FeatureLoader
 from fastuda.pipelines.loader import Loader
 from fastuda.pipelines.plan import Plan, Views
+from fastuda.runs.identity import WEIGHTS
 from fastuda.training.job import Job
 
 SOURCE, TARGET, TEST = range(3)
@@ -47,10 +48,11 @@ def split_source(labels: Integers, fraction: float) -> tuple[Integers, Integers]
 
 def open_feed(job: Job, device: torch.device) -> Feed:
     config, task = job.config, job.task
-    indexes = [task.source, task.target, *([task.test] if task.test else [])]
-    store = open_store(indexes, config.image_size, config.decoder, device, config.cache)
+    store = open_store(
+        list(zip(task.files, job.ranges, strict=True)), config.image_size, config.decoder, device, config.cache
+    )
     loader = make_loader(config.loader, store, job.model.preprocessing, device)
-    labels = task.source.labels[store.domains[SOURCE].order]
+    labels = task.source.labels[task.files[SOURCE].order]
     return Feed(store, loader, labels, *split_source(labels, config.holdout))
 
 
@@ -67,17 +69,26 @@ def extract_features(job: Job, feed: Feed, views: Views) -> FeatureLoader:
             features: Tensor = backbone(images)
         return features
 
-    tensors = list(backbone.state_dict().values())
+    tensors = []
     if config.backbone == CUSTOM_BACKBONE:  # its code may have changed, which only its output shows
         noise = torch.randn(2, 3, config.image_size, config.image_size, generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
             tensors.append(backbone(noise.to(pixels.device)))
     arrays = (tensor.cpu().double().numpy() for tensor in tensors)
     identity = fingerprint(
-        repr(backbone), job.model.preprocessing, config.precision, config.loader, config.device, config.decoder, *arrays
+        repr(backbone),
+        job.model.preprocessing,
+        config.precision,
+        config.loader,
+        config.device,
+        config.decoder,
+        job.inputs[WEIGHTS],
+        *arrays,
     )
     width = job.model.network.head.bottleneck.in_features
-    loader = FeatureLoader(pixels.preprocessing, pixels.device, feed.store, config.augment, embed, identity, width)
+    loader = FeatureLoader(
+        pixels.preprocessing, pixels.device, feed.store, config.augment, embed, identity, width, job.begun_in == 1
+    )
     loader.extract(SOURCE, weak=True)
     loader.extract(TARGET, weak=views >= Views.WEAK_TARGET, strong=views >= Views.STRONG_TARGET)
     if job.task.test:

@@ -4,20 +4,26 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from fastuda.backends import Needs, check_fusing, choices_on, device_choices, require
-from fastuda.config import Config
+from fastuda.config import CUSTOM_BACKBONE, Config
+from fastuda.data.cache import fingerprint
 from fastuda.data.images import stored_size
-from fastuda.data.reader import Task, read_task
+from fastuda.data.index import UNLABELLED
+from fastuda.data.ranges import Range
+from fastuda.data.task import Task, read_task
 from fastuda.errors import FastudaError
 from fastuda.methods.registry import term_options
 from fastuda.methods.term import TermOptions
-from fastuda.models.backbone import feature_width, make_backbone
+from fastuda.models.backbone import SMALL, feature_width, make_backbone
 from fastuda.models.file import Model
 from fastuda.models.fused_resnet import can_fuse
 from fastuda.models.network import Network
+from fastuda.runs.files import STATE_VERSION
+from fastuda.runs.identity import SCORED_COUNTS, SCORED_LABELS, WEIGHTS
 from fastuda.training.launch import launched_processes
 from fastuda.training.optimizer import resolve_optimizer
 from fastuda.training.picking import automatic_settings, give_way, pick_backends
@@ -31,7 +37,10 @@ class Job:
     automatic: frozenset[str]
     options: dict[str, TermOptions]
     task: Task
+    ranges: list[Range | None]
     model: Model
+    inputs: dict[str, str]  # a description of each, which tells this run from another
+    begun_in: int
 
     def change(self, setting: str, value: object) -> None:
         self.config = self.config.model_copy(update={setting: value})
@@ -40,37 +49,83 @@ class Job:
         give_way(setting, True, cause, [False] if setting in self.automatic else [])
         self.change(setting, False)
 
+    def pick_backends(self, earlier: Mapping[str, Any]) -> None:
+        """`earlier` has the settings of the run that is being resumed."""
+        images = sum(len(each.paths) for each in self.task.files)
+        needs = _needs(self.options)._replace(pixel_bytes=3 * stored_size(self.config.image_size) ** 2 * images)
+        self.config = pick_backends(self.config, needs, earlier)
+        if self.config.fuse_backbone:
+            check_fusing(self.config, needs.processes, can_fuse(self.model.network.backbone))
 
-def make_job(config: Config, module: nn.Module | None = None, earlier: Mapping[str, Any] | None = None) -> Job:
-    """`module` is the user's own backbone, and `earlier` the settings of the run that is being resumed."""
-    options = term_options(config)
-    processes = launched_processes()
-    if config.batch_size % processes:
+
+def _needs(options: Mapping[str, TermOptions]) -> Needs:
+    return Needs(launched_processes(), all(each.capturable for each in options.values()))
+
+
+def check_settings(config: Config) -> None:
+    """Refuse what cannot be had here, before any work."""
+    needs = _needs(term_options(config))
+    if config.batch_size % needs.processes:
         raise FastudaError(
-            f"--batch-size {config.batch_size} is global, so it must be a multiple of {processes} processes."
+            f"--batch-size {config.batch_size} is global, so it must be a multiple of {needs.processes} processes."
         )
-    needs = Needs(processes, all(each.capturable for each in options.values()))
-    choices_on(
-        device_choices(config.device, processes)[0], config, needs
-    )  # refuses what cannot be had, before any work
+    choices_on(device_choices(config.device, needs.processes)[0], config, needs)
     for tracker in config.trackers:
         require(tracker)
-    task = read_task(config)
 
+
+def draft_job(config: Config, module: nn.Module | None = None, begun_in: int = STATE_VERSION) -> Job:
+    """A job whose back ends are still to be picked. `module` is the user's own backbone, if any."""
+    options, task = term_options(config), read_task(config)
     torch.manual_seed(config.seed)
     backbone, preprocessing = make_backbone(
         config.backbone, config.image_size, config.pretrained, config.weights, module
     )
     network = Network(backbone, feature_width(backbone, config.image_size), len(task.classes.names))
-    images = len(task.source) + len(task.target) + len(task.test or ())
-    needs = needs._replace(pixel_bytes=3 * stored_size(config.image_size) ** 2 * images)
-    automatic, config = automatic_settings(config), pick_backends(config, needs, earlier or {})
-    if config.fuse_backbone:
-        check_fusing(config, processes, can_fuse(backbone))
     resolved = {
         "method": "+".join(config.term_names),
         "optimizer": resolve_optimizer(config.optimizer, backbone, config.freeze_backbone),
         "terms": {name: each.model_dump() for name, each in options.items()},
     }
-    model = Model(network, config.backbone, preprocessing, task.classes)
-    return Job(config.model_copy(update=resolved), automatic, options, task, model)
+    ranges: list[Range | None] = [None] * len(task.files)
+    stored = None
+    if begun_in > 1:
+        ranges = task.ranges(config.pixel_range and Range(*config.pixel_range))
+        stored = {role: found for role, found in (("target", ranges[1]), ("source", ranges[0])) if found}
+    model = Model(network, config.backbone, preprocessing, task.classes, stored)
+    inputs = _describe_data(task) | {WEIGHTS: _describe_weights(config, backbone)}
+    return Job(
+        config.model_copy(update=resolved), automatic_settings(config), options, task, ranges, model, inputs, begun_in
+    )
+
+
+def make_job(config: Config, module: nn.Module | None = None) -> Job:
+    check_settings(config)
+    job = draft_job(config, module)
+    job.pick_backends({})
+    return job
+
+
+def _describe_data(task: Task) -> dict[str, str]:
+    described = {
+        f"{role} images": f"{len(files.paths)} files with hash {files.content}"
+        for role, files in zip(("source", "target", "test"), task.files, strict=False)
+    }
+    names, labels = task.classes.names, task.source.labels[task.files[0].order]
+    described |= {"source labels": f"{len(names)} classes with hash {fingerprint(names, labels)}"}
+    described |= {SCORED_LABELS: "none", SCORED_COUNTS: "[]"}
+    if task.truth:
+        scored = task.files[-1]
+        truth = task.truth.labels[scored.order]
+        described[SCORED_LABELS] = f"hash {fingerprint(task.truth.names, truth[np.lexsort((truth, scored.digests))])}"
+        described[SCORED_COUNTS] = str(np.unique_counts(truth[truth != UNLABELLED]).counts.tolist())
+    return described
+
+
+def _describe_weights(config: Config, backbone: nn.Module) -> str:
+    """Random weights, and those of a module that is trained in place, give way to a checkpoint's."""
+    downloaded = config.pretrained and config.backbone not in (CUSTOM_BACKBONE, SMALL)
+    if not (config.freeze_backbone or config.weights or downloaded):
+        return "none"
+    tensors = (tensor for tensor in backbone.state_dict().values() if isinstance(tensor, torch.Tensor))
+    return f"hash {fingerprint(*(tensor.reshape(-1).view(torch.uint8).numpy() for tensor in tensors))}"

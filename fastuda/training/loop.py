@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
-from fastuda import layout
 from fastuda.console import Advance, progress
-from fastuda.errors import FastudaError, Interrupted
+from fastuda.errors import FastudaError
+from fastuda.runs import files
 from fastuda.storage import write_text
 from fastuda.training.checkpoints import Checkpoint, Checkpoints
 from fastuda.training.results import record_before
-from fastuda.training.signals import stop_requests
+from fastuda.training.signals import stop_requests, stopped
 from fastuda.training.step import Values, views_needed
 from fastuda.training.trainer import Phase, Trainer
 
@@ -50,7 +50,7 @@ class Loop:
 
     def run(self) -> Position:
         if self.accelerator.is_main_process:
-            write_text(self.out / layout.LOG, "".join(json.dumps(row) + "\n" for row in self.position.log))
+            write_text(self.out / files.LOG, "".join(json.dumps(row) + "\n" for row in self.position.log))
         phases = self.trainer.phases()
         with stop_requests() as signal, progress("Training", self.config.steps, "steps", self.position.step) as advance:
             for phase in phases:
@@ -59,7 +59,7 @@ class Loop:
                     del before  # as large as the banks
                 if self.position.step in phase.steps:
                     self._run_phase(phase, signal, advance)
-        self.checkpoints.wait()
+            self.checkpoints.wait()
         return self.position
 
     def _run_phase(self, phase: Phase, signal: Callable[[], int], advance: Advance) -> None:
@@ -86,7 +86,7 @@ class Loop:
                 if stop:
                     self.checkpoints.wait()
                     self.accelerator.wait_for_everyone()  # the launcher ends all processes once one has left
-                    raise Interrupted(stop, position.step)
+                    raise stopped(stop, position.step)
 
     def _agreed(self, signal: int) -> int:
         if self.accelerator.num_processes == 1:
@@ -114,7 +114,7 @@ class Loop:
         if self.accelerator.is_main_process:
             self.checkpoints.poll()
             self.accelerator.log(finite, step=step)
-            with (self.out / layout.LOG).open("a") as file:
+            with (self.out / files.LOG).open("a") as file:
                 file.write(json.dumps(row) + "\n")
         return f"loss {read['loss']:.3f}"
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fastuda import losses
 from fastuda.backends import DTYPES, autocast
 from fastuda.config import AugmentConfig
+from fastuda.data.cache import Rows
 from fastuda.data.images import Decoder
 from fastuda.data.store import Domain, ImageStore
 from fastuda.errors import one_line
@@ -93,7 +94,9 @@ def _blobs(seed: int, size: tuple[int, int]) -> Image.Image:
 def _loader(name: str, device: torch.device) -> None:
     count, side, size = len(Op) // SLOTS, 32, 28
     pixels = np.stack([np.asarray(_blobs(seed, (side, side))) for seed in range(count)])
-    store = ImageStore([Domain("", [""] * count, np.arange(count), "", pixels)], side, Decoder())
+    store = ImageStore(
+        [Domain([""] * count, np.arange(count, dtype=np.uint64), None, Rows.of(pixels))], side, Decoder()
+    )
     planner = Planner(store.rows(0), store.rows(0), count, size, AugmentConfig(cutout=6), 0)
     ops = np.arange(count * SLOTS).reshape(count, SLOTS)  # each operation once
     amounts, warps = operation_arguments(ops, np.full_like(ops, 5), np.ones_like(ops), size)

@@ -80,7 +80,8 @@ def test_train_eval_and_predict_from_a_moved_run(toy, tmp_path):
     ],
 )
 def test_a_mistake_gets_one_line_before_any_work(words, message, domains, tmp_path):
-    done = cli("train", "--source", domains[0], "--target", domains[1], "--out", tmp_path / "run", *words)
+    source = [] if "--source" in words else ["--source", domains[0]]
+    done = cli("train", *source, "--target", domains[1], "--out", tmp_path / "run", *words)
     assert done.code == 1
     assert message in done.err
     assert done.err.count("\n") == 1

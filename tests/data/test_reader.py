@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastuda.data.classes import Classes
-from fastuda.data.reader import read_index
+from fastuda.data.readers import read_index
 from fastuda.errors import FastudaError
 from tests.support import SHARED, needs_shared
 

@@ -9,7 +9,8 @@ from PIL import Image, ImageOps
 
 from fastuda.backends import installed
 from fastuda.config import AugmentConfig
-from fastuda.data.reader import read_index
+from fastuda.data.files import read_files
+from fastuda.data.readers import read_index
 from fastuda.errors import UnreadableImages
 from fastuda.kernels.operations import GREY, Op
 from fastuda.models.preprocessing import Preprocessing
@@ -34,7 +35,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def store(folder):
-    return open_store([read_index(folder)], SIZE, "pillow", CPU, cache=True)
+    return open_store([(read_files(read_index(folder)), None)], SIZE, "pillow", CPU, cache=True)
 
 
 @pytest.fixture(params=[pytest.param("dali", marks=needs_dali), "triton"])
@@ -95,7 +96,9 @@ def test_views_are_normalised_and_channels_last(name, store, device, kinds):
 
 
 def test_streaming_from_the_files(name, store, folder, device):
-    streamed = open_store([read_index(folder)], SIZE, "dali" if installed("dali") else "pillow", device, cache=False)
+    streamed = open_store(
+        [(read_files(read_index(folder)), None)], SIZE, "dali" if installed("dali") else "pillow", device, cache=False
+    )
     assert not streamed.cached
     plan = with_operation(drawn(store), Op.SHEAR_Y)
     difference = (views(name, streamed, plan, device) - views("torch", store, plan)).abs()
@@ -128,7 +131,9 @@ def test_equalize_is_pillows_on_a_large_image():
 def test_an_image_that_goes_bad_is_named(loader, fault, tmp_path):
     for number in range(3):
         picture(number, (200, 200)).save(tmp_path / f"{number}.jpg")
-    streamed = open_store([read_index(tmp_path)], SIZE, "dali" if loader == "dali" else "pillow", CPU, cache=False)
+    streamed = open_store(
+        [(read_files(read_index(tmp_path)), None)], SIZE, "dali" if loader == "dali" else "pillow", CPU, cache=False
+    )
     bad = tmp_path / "1.jpg"
     content = bad.read_bytes()
     bad.unlink()

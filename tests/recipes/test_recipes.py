@@ -73,7 +73,7 @@ def test_the_data_sets_own_layouts(recipe, layout, tasks, tmp_path):
 
 @needs_shared
 def test_office31_from_its_lists():
-    from fastuda.data.reader import read_task
+    from fastuda.data.task import read_task
 
     data = SHARED / "office31"
     (given,) = benchmark_tasks(

@@ -66,4 +66,31 @@ def test_the_pick_follows_the_score_and_passes_over_a_collapse():
     runs = [finished("source", 99.0, 1.0), finished("ncl", 50.0, 2.0), finished("entmin", 70.0, 3.0, "collapsed")]
     results = Results(runs, read_benchmark("office31"), "information")
     assert (results.picks(), results.picks("dev")) == ({"amazon:webcam": "ncl"}, {"amazon:webcam": "source"})
-    assert results.table()[2] == ["ncl", "50.0 (96.6)", "50.0", "91.1"]
+    assert results.table()[2] == ["ncl", "50.0 (96.6)", "50.0", "96.6"]  # the published mean is over the same tasks
+
+
+def test_a_mean_is_never_over_fewer_tasks_than_the_table_has():
+    def run(task, seed, accuracy):
+        return Entry("ncl", task, seed, {}), accuracy and {"accuracy": accuracy, "scores": {}, "collapse": None}
+
+    runs = [run("a:b", 0, 90), run("a:b", 1, None), run("b:a", 0, None), run("b:a", 1, None)]
+    assert Results(runs, None, "dev").table() == [
+        ["accuracy", "a:b", "b:a", "mean"],
+        ["ncl", "90.0 from 1 of 2 seeds", "-", "-"],
+    ]
+
+
+def test_names_stay_text_in_the_tables():
+    name = "=[a](b)|<i>*_x_*:`y_z`\n"
+    results = Results([(Entry("ncl", name, 0, {}), {"accuracy": 5, "scores": {}})], None, "dev")
+    assert r"=\[a\](b)\|\<i\>\*\_x\_\*:\`y_z\`\\x0a" in results.text("md")
+    assert results.text("csv").splitlines()[0] == "accuracy,'=[a](b)|<i>*_x_*:`y_z`\\x0a,mean"
+
+
+def test_lists_that_are_given_must_be_there(toy, tmp_path):
+    for name in ("amazon", "webcam"):
+        (tmp_path / name).symlink_to(toy["source"])
+    (tmp_path / "lists").mkdir()
+    (tmp_path / "lists" / "amazon_list.txt").touch()
+    with pytest.raises(fastuda.FastudaError, match=r"none of webcam_list\.txt, webcam in .*lists"):
+        fastuda.sweep(recipe="office31", data=tmp_path, lists=tmp_path / "lists", tasks=["amazon:webcam"], out=tmp_path)

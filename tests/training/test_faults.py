@@ -54,7 +54,8 @@ def fail_at(step, action, settings, error=FastudaError, match=None):
 
 
 def interrupt(step, settings, number=signal.SIGTERM):
-    fail_at(step, lambda: os.kill(os.getpid(), number), settings, Interrupted, f"after step {step + 1}")
+    error = KeyboardInterrupt if number == signal.SIGINT else Interrupted
+    fail_at(step, lambda: os.kill(os.getpid(), number), settings, error, f"after step {step + 1}")
 
 
 def raises(error):

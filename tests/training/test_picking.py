@@ -1,7 +1,7 @@
 """A part that `auto` picked and that is broken gives way to the next best. One that was asked for is an error."""
 
 import os
-import signal
+import sys
 import tomllib
 from unittest import mock
 
@@ -137,7 +137,7 @@ def test_a_hang_fails_and_a_busy_gpu_does_not(monkeypatch, tmp_path):
     (tmp_path / "python").write_text(
         "#!/bin/sh\nshift 4\nfor part; do case $part in\n"
         "hangs) exec sleep 99;; busy) echo 'device is busy or unavailable' >&2; exit 1;;\n"
-        f"stopped) kill -{signal.SIGINT} $$;; *) echo '{vetting.PASSED}';; esac; done\n"
+        f"stopped) exec {sys.executable} -c 'raise KeyboardInterrupt';; *) echo '{vetting.PASSED}';; esac; done\n"
     )
     os.chmod(tmp_path / "python", 0o755)
     monkeypatch.setattr("sys.executable", tmp_path / "python")

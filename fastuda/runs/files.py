@@ -11,4 +11,5 @@ CHECKPOINTS = "checkpoints"
 LOCK = ".lock"
 
 METRICS_VERSION = 1  # covers LOG too
-STATE_VERSION = 1
+STATE_VERSION = 2
+SNAPSHOT_VERSION = 1  # of BEFORE and AFTER

@@ -1,0 +1,99 @@
+"""Index a list file: find its images, and name its classes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fastuda.console import warn
+from fastuda.data.classes import match_key
+from fastuda.data.index import Index, clean_name, make_index
+from fastuda.data.readers.columns import Listing
+from fastuda.data.readers.finding import Finder
+from fastuda.data.readers.numbers import WHOLE_NUMBER, index_numbered
+from fastuda.data.readers.rows import read_rows
+from fastuda.errors import FastudaError
+
+# How R, pandas, databases and spreadsheets write a missing value.
+MISSING = {
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "#NA",
+    "<NA>",
+    "NaN",
+    "nan",
+    "-NaN",
+    "NULL",
+    "null",
+    "\\N",
+    "?",
+    "#VALUE!",
+    "#REF!",
+}
+# These can be classes, but not among numbers.
+MISSING_NUMBERS = {"na", "nan", "none", "null", "nil", "unknown", "unlabelled", "unlabeled", "missing", "-", "--", "."}
+
+
+def read_list(file: Path, root: Path | None, replace_prefix: Sequence[str], labels: bool) -> Index:
+    find, listing = Finder(file, root, replace_prefix), read_rows(file)
+    listing.paths = list(map(find, listing.paths, listing.lines))
+    if listing.doubt or not labels:
+        return replace(make_index(str(file), listing.paths, [""] * len(listing.paths)), doubt=listing.doubt)
+
+    _blank_missing(listing)
+    if (index := index_numbered(file, listing)) is None:
+        _refuse_near_twins(file, listing)
+        index = make_index(str(file), listing.paths, listing.labels)
+        _warn_of_several_labels(index)
+    _refuse_contradictions(file, index, listing.lines)
+    return replace(index, guessed_column=listing.guessed_column, surely_labelled=not listing.guessed_column)
+
+
+def _in_own_folder(listing: Listing, row: int) -> bool:
+    return Path(listing.paths[row]).parent.name == listing.labels[row]
+
+
+def _blank_missing(listing: Listing) -> None:
+    """A class that has a folder of that very name is never missing."""
+    written = set(listing.labels) - {""}
+    missing = written & MISSING
+    doubtful = {label for label in written if label.lower() in MISSING_NUMBERS}
+    if (rest := written - missing - doubtful) and all(map(WHOLE_NUMBER.fullmatch, rest)):
+        missing |= doubtful
+    if missing := {label for label in missing if not _in_own_folder(listing, listing.labels.index(label))}:
+        listing.labels = ["" if label in missing else label for label in listing.labels]
+
+
+def _refuse_near_twins(file: Path, listing: Listing) -> None:
+    """`Cat` beside `cat` is a slip, unless each has a folder of that very name. `001` beside `1` always is."""
+    labels, lines = listing.labels, listing.lines
+    first_row = dict(zip(reversed(labels), range(len(labels) - 1, -1, -1), strict=True))
+    seen: dict[str, int] = {}
+    for row in sorted(first_row.values()):
+        other = seen.setdefault(key := match_key(labels[row]), row)
+        meant = _in_own_folder(listing, row) and _in_own_folder(listing, other) and not key.isdecimal()
+        if clean_name(labels[row]) != clean_name(labels[other]) and not meant:
+            raise FastudaError(
+                f"{file}, line {lines[row]}: is {labels[row]!r} the class {labels[other]!r} of line {lines[other]}? "
+                "Spell one class one way."
+            )
+
+
+def _warn_of_several_labels(index: Index) -> None:
+    classes = set(index.classes)
+    for name in index.classes:
+        if len(parts := re.split(r"\s*[|;,]\s*|\s+", name)) > 1 and classes.issuperset(parts):
+            warn(f"In {index.origin}, {name!r} counts as a class of its own, since an image has one label.")
+            return
+
+
+def _refuse_contradictions(file: Path, index: Index, lines: list[int]) -> None:
+    if len(set(index.paths)) == len(index):
+        return
+    seen: dict[str, int] = {}
+    for row, path in enumerate(index.paths):
+        other = seen.setdefault(path, row)
+        if index.labels[other] != index.labels[row]:
+            raise FastudaError(f"{file}, line {lines[row]}: {path} has another label on line {lines[other]}.")
