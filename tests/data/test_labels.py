@@ -34,6 +34,7 @@ READABLE = {
     "ids without a header": table("", "{0} {1}", IDS),
     "a column a class": table("image,owl,wren", "{0},{3},{4}", IDS),
     "a column a class, and a fold": table("filename, fold, owl, wren, age", "{0}, {2}, {3}.0, {4}.0, 7"),
+    "a column a class, from NumPy": table("file,owl,wren,kiwi", "{0},{3}.000e+00,{4}.000e+00,NaN"),
     "a repeated header": table("path,label", "{0},{1}\npath,label"),
     "JSON lines": "\n".join(map(json.dumps, RECORDS)) + "\n\n",
     "a JSON list": json.dumps(RECORDS, indent=2),
@@ -82,6 +83,10 @@ def test_such_a_target_is_unlabelled(content, birds):
 
 def test_names_that_end_in_numbers_are_names(birds):
     assert read(birds, table("", "{0} stage {3}")).classes == ("stage 0", "stage 1")
+
+
+def test_numbers_from_numpy_are_numbers(birds):
+    assert read(birds, "p1.jpg 0.000e+00\np2.png 1.200e+01").numbers == {"0": 0, "12": 12}
 
 
 def test_an_id_with_two_files_is_refused(birds):

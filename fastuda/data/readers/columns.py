@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -25,7 +26,9 @@ NEVER_LABELS = re.compile(
     "|unnamed|index|idx|row|id|k?fold|split|subset|set|usage|is(valid|val|test|train)|width|height|size|[xywh]"
     "|[xy](min|max)|b?box(es)?|date|time|timestamp|notes?|comments?|weight|score|confidence|url|license|hash|md|sha"
 )
-TICKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+# How R, pandas, databases and spreadsheets write a missing value.
+MISSING = {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?", "#VALUE!", "#REF!"}
+TICK = re.compile(r"([01])(?:[.,]0*)?(?:e[+-]?0+)?|(true)|false|", re.IGNORECASE)
 
 # A line number and its cells.
 Record = tuple[int, list[str]]
@@ -45,6 +48,13 @@ class Listing:
         self.lines.append(line)
         self.paths.append(path)
         self.labels.append(label)
+
+
+@lru_cache
+def _ticked(cell: str) -> bool | None:
+    """None for a cell that is neither 0 nor 1."""
+    found = TICK.fullmatch("" if cell in MISSING else cell)
+    return found and (found[1] == "1" or bool(found[2]))
 
 
 def heading_key(heading: str) -> str:
@@ -100,7 +110,7 @@ def read_columns(file: Path, header: int, headings: list[str], records: Callable
             raise FastudaError(f"{file}, line {line}: the path is empty.")
         if "\n" in cells[path] or any("\n" in cells[place] for place in labels[:1]):
             raise FastudaError(f"{file}, line {line}: a quote opens here and does not close on this line.")
-        names = [headings[each] for each in labels if TICKS[cells[each].lower()]] if ticked else []
+        names = [headings[each] for each in labels if _ticked(cells[each])] if ticked else []
         if len(names) > 1 and not listing.doubt:
             listing.doubt = (
                 f"{file}, line {line}: the columns {names[0]!r} and {names[1]!r} are both set. Give one label."
@@ -120,9 +130,9 @@ def _possible_labels(headings: Sequence[str], places: Iterable[int]) -> list[int
 def _tick_columns(headings: Sequence[str], places: list[int], records: Callable[[], Iterable[Record]]) -> list[int]:
     """The columns of a table that has one for each class, with a 1 in the right one."""
     for _, cells in records():
-        places = [place for place in places if cells[place].lower() in TICKS]
+        places = [place for place in places if _ticked(cells[place]) is not None]
         if len(places) < 2:
             return []
     # A class may be called `date` or `x`. Such a column is one only if no row then has two classes.
-    exclusive = all(sum(TICKS[cells[place].lower()] for place in places) <= 1 for _, cells in records())
+    exclusive = all(sum(bool(_ticked(cells[place])) for place in places) <= 1 for _, cells in records())
     return [place for place in places if headings[place]] if exclusive else _possible_labels(headings, places)

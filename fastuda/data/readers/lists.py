@@ -8,30 +8,13 @@ from pathlib import Path
 from fastuda.console import warn
 from fastuda.data.classes import match_key
 from fastuda.data.index import Index, clean_name, make_index
-from fastuda.data.readers.columns import Listing
+from fastuda.data.readers.columns import MISSING, Listing
 from fastuda.data.readers.finding import Finder
 from fastuda.data.readers.numbers import WHOLE_NUMBER, index_numbered
 from fastuda.data.readers.rows import read_rows
 from fastuda.errors import FastudaError
 
-# How R, pandas, databases and spreadsheets write a missing value.
-MISSING = {
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "#NA",
-    "<NA>",
-    "NaN",
-    "nan",
-    "-NaN",
-    "NULL",
-    "null",
-    "\\N",
-    "?",
-    "#VALUE!",
-    "#REF!",
-}
+EXPONENT = re.compile(r"-?\d\.\d+[eE]\+0\d")  # as NumPy and spreadsheets write a whole number
 # These can be classes, but not among numbers.
 MISSING_NUMBERS = {"na", "nan", "none", "null", "nil", "unknown", "unlabelled", "unlabeled", "missing", "-", "--", "."}
 
@@ -42,6 +25,8 @@ def read_list(file: Path, root: Path | None, replace_prefix: Sequence[str], labe
     if listing.doubt or not labels:
         return replace(make_index(str(file), listing.paths, [""] * len(listing.paths)), doubt=listing.doubt)
 
+    if floats := {label: f"{float(label):.15g}" for label in set(listing.labels) if EXPONENT.fullmatch(label)}:
+        listing.labels = [floats.get(label, label) for label in listing.labels]
     _blank_missing(listing)
     if (index := index_numbered(file, listing)) is None:
         _refuse_near_twins(file, listing)
