@@ -19,24 +19,22 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import transforms
 
 from fastuda import losses
-from fastuda.backends import DTYPES, autocast, keep_freed_memory
-from fastuda.config import make_config
-from fastuda.data.images import stored_size
+from fastuda.api.job import Job
 from fastuda.data.index import Index
-from fastuda.kernels.operations import GREY, SLOTS, Op
+from fastuda.kernels.augment_codes import GREY, SLOTS, Op
+from fastuda.loaders.plan import operation_arguments
+from fastuda.loaders.torch_loader import apply_operation
 from fastuda.memory.bank import Bank
 from fastuda.memory.search import torch_search
 from fastuda.methods import Context, Embeddings, Outputs, Survey, Term
-from fastuda.methods.registry import known_terms, term_options
+from fastuda.methods.registry import known_terms
 from fastuda.models.fused_resnet import FusedResNet
-from fastuda.models.network import EMBEDDING, Head
-from fastuda.models.preprocessing import Preprocessing
-from fastuda.pipelines.plan import operation_arguments
-from fastuda.pipelines.torch_loader import apply_operation
-from fastuda.threads import cores
-from fastuda.training.job import Job
+from fastuda.models.network import EMBEDDING, Head, Network, View
+from fastuda.models.preprocessing import Preprocessing, stored_size
+from fastuda.recipes.settings import make_config
+from fastuda.runtime.devices import DTYPES, autocast, keep_freed_memory
+from fastuda.runtime.threads import cores
 from fastuda.training.replay import EAGER_STEPS, Replay
-from fastuda.training.step import views_needed
 
 
 def strong_operations(image: Image.Image) -> Image.Image:
@@ -97,10 +95,13 @@ def random_survey(context: Context, device: torch.device) -> Survey:
         return nn.functional.normalize(torch.randn(rows, EMBEDDING, device=device), dim=1)
 
     target = Embeddings(unit(context.target_images), torch.randn(context.target_images, context.classes).softmax(1))
-    return Survey(lambda: unit(context.source_images), lambda: target)
+    return Survey(lambda: unit(context.source_images), lambda: target, torch.zeros(context.source_images))
 
 
-def total_loss(terms: list[Term], outputs: Outputs) -> Tensor:
+def total_loss(terms: list[Term], views: tuple[View, ...], labels: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    """`source` and `target` are the images' positions. It is taken halfway through a run."""
+    index = {"source": source, "weak": target, "strong": target}
+    outputs = Outputs(dict(zip(index, views, strict=False)), index, {"source": labels}, views[0].z.new_full((), 0.5))
     loss = nn.functional.cross_entropy(outputs.source.logits, outputs.source_labels)
     return loss + sum(term.options.weight * value for term in terms for value in term(outputs).values())
 
@@ -109,7 +110,7 @@ def pytorch_loop(job: Job, device: torch.device, tuned: bool) -> Callable[[], ob
     config, network, gpu = job.config, job.model.network.to(device).train(), device.type == "cuda"
     torch.backends.cudnn.benchmark = True
     sizes = (len(job.task.classes.names), len(job.task.source), len(job.task.target), config.batch_size)
-    context = Context(*sizes, torch_search)
+    context = Context(*sizes, torch_search, network, config.steps)
     terms = [known_terms()[name](options, context).to(device) for name, options in job.options.items()]
     for term in terms:
         term.begin(random_survey(context, device))
@@ -121,7 +122,6 @@ def pytorch_loop(job: Job, device: torch.device, tuned: bool) -> Callable[[], ob
     groups = [{"params": network.backbone.parameters(), "lr": 1e-3}, {"params": network.head.parameters()}]
     optimizer = torch.optim.SGD(groups, 1e-2, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=tuned or None)
     batches = endless(job, cores(), pin_memory=gpu, persistent_workers=True) if tuned else endless(job, 4)
-    progress = torch.tensor(0.5, device=device)
 
     def step() -> None:
         source, target = ([tensor.to(device, non_blocking=tuned) for tensor in batch] for batch in next(batches))
@@ -129,7 +129,7 @@ def pytorch_loop(job: Job, device: torch.device, tuned: bool) -> Callable[[], ob
             features = backbone(torch.cat([source[2], *target[2:]]).contiguous(memory_format=layout))
         views = network.head(features).split(config.batch_size)
         with losses.use("torch"):
-            loss = total_loss(terms, Outputs(views, source[1], source[0], target[0], progress))
+            loss = total_loss(terms, views, source[1], source[0], target[0])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -165,21 +165,26 @@ def floor(job: Job, device: torch.device) -> Callable[[], object]:
     return lambda: replay.warm({}) if next(taken) < EAGER_STEPS else replay({})
 
 
-def head_step(method: str, context: Context, width: int, device: torch.device) -> Callable[[], object]:
-    """All of a step but the backbone: the head, the terms with their banks, and SGD, on resident features."""
-    options = term_options(make_config({"source": ".", "target": ".", "method": method}))
+def head_step(method: str, sizes: tuple[int, int, int, int], width: int, device: torch.device) -> Callable[[], object]:
+    """All of a step but the backbone: the head, the terms with their banks, and SGD, on resident features.
+
+    `sizes` are the classes, the source images, the target images and the batch size.
+    """
+    options = make_config({"source": ".", "target": ".", "method": method}).term_options()
+    head, batch = Head(width, sizes[0]).to(device), sizes[3]
+    context = Context(*sizes, torch_search, Network(nn.Identity(), head), 1)
     terms = [known_terms()[name](each, context).to(device) for name, each in options.items()]
     for bank in (module for term in terms for module in term.modules() if isinstance(module, Bank)):
         bank.rows.uniform_(0, 2 / context.classes)
-    head, batch = Head(width, context.classes).to(device), context.batch_size
     optimizer = torch.optim.SGD(nn.ModuleList([head, *terms]).parameters(), 1e-4, momentum=0.9, fused=True)
-    features = torch.randn(views_needed(terms) * batch, width, device=device, requires_grad=True)
+    features = torch.randn(
+        max((term.views for term in terms), default=1) * batch, width, device=device, requires_grad=True
+    )
     labels, source, target = (torch.randint(size, (batch,), device=device) for size in context[:3])
-    progress = torch.tensor(0.5, device=device)
 
     def step() -> None:
         optimizer.zero_grad()
-        total_loss(terms, Outputs(head(features).split(batch), labels, source, target, progress)).backward()
+        total_loss(terms, head(features).split(batch), labels, source, target).backward()
         optimizer.step()
 
     return step

@@ -9,13 +9,13 @@ from typing import Any
 import baselines
 import torch
 
-from fastuda.backends import DTYPES
-from fastuda.config import BACKEND_SETTINGS, make_config
-from fastuda.pipelines.loader import to_device
-from fastuda.training.job import make_job
-from fastuda.training.launch import make_accelerator
+from fastuda.api.assembly import assemble
+from fastuda.api.job import make_job
+from fastuda.loaders.loader import to_device
+from fastuda.recipes.settings import BACKEND_SETTINGS, make_config
+from fastuda.runtime.devices import DTYPES
 from fastuda.training.replay import EAGER_STEPS
-from fastuda.training.trainer import Trainer
+from fastuda.training.team import Team
 
 BASELINES = ("usual", "tuned", "floor")
 LOADER_BATCHES = 10
@@ -27,7 +27,7 @@ class Contender:
     def __init__(self, name: str, settings: dict[str, Any]) -> None:
         started = time.perf_counter()
         self.job = job = make_job(make_config(settings))
-        self.device, self.trainer = torch.device(job.config.device), None
+        self.device, self.engine = torch.device(job.config.device), None
         self.step: Callable[[], object]
         if name in BASELINES:
             loop = (
@@ -35,10 +35,10 @@ class Contender:
             )
             self.step = loop(job, self.device)
         else:
-            self.trainer = trainer = Trainer(job, make_accelerator(job.config))
-            for term in trainer.terms:
+            _, (self.stage,), self.engine, _ = assemble(job, Team(job.config.device, job.config.precision))
+            for term in self.engine.step.trained["terms"].values():
                 term.begin(baselines.random_survey(term.context, self.device))
-            steps = trainer.run(trainer.phases()[-1], range(10**9))
+            steps = self.engine.run(self.engine.runner(self.stage, 10**9), range(10**9))
 
             def step() -> None:
                 values = next(steps)
@@ -72,11 +72,12 @@ class Contender:
 
     def loader_seconds(self) -> float:
         """Processor time for one step's views, with nothing else running."""
-        if self.trainer is None:
+        if self.engine is None:
             return baselines.loader_seconds(self.job, LOADER_BATCHES)
-        phase, started = self.trainer.phases()[-1], time.process_time()
-        for inputs in self.trainer.loader.finish(self.trainer.load(phase, step) for step in range(LOADER_BATCHES)):
-            self.trainer.loader.render(to_device(inputs, self.device), DTYPES[self.job.config.precision])
+        engine, started = self.engine, time.process_time()
+        draw = engine.planner.over(self.stage.streams)
+        for inputs in engine.loader.finish(engine.load(self.stage, draw, step) for step in range(LOADER_BATCHES)):
+            engine.loader.render(to_device(inputs, self.device), DTYPES[self.job.config.precision])
         return (time.process_time() - started) / LOADER_BATCHES
 
 

@@ -19,9 +19,10 @@ import torch
 import typer
 from generated import write_data_set
 
-from fastuda.backends import installed, part_name
-from fastuda.diagnosis import describe_machine
-from fastuda.storage import write_json
+from fastuda.api.backends.choices import part_name
+from fastuda.api.doctor import describe_machine
+from fastuda.runtime.libraries import installed
+from fastuda.runtime.storage import write_json
 
 DEADLINE_SECONDS = 460
 

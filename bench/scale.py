@@ -20,15 +20,13 @@ from generated import Domain, write_domain
 from tabulate import tabulate
 from torch import nn
 
-from fastuda.backends import keep_freed_memory
-from fastuda.config import make_config
+from fastuda.api.assembly import assemble
+from fastuda.api.doctor import describe_machine
+from fastuda.api.job import make_job
 from fastuda.data.readers import read_index
-from fastuda.diagnosis import describe_machine
-from fastuda.memory.search import torch_search
-from fastuda.methods import Context
-from fastuda.training.job import make_job
-from fastuda.training.launch import make_accelerator
-from fastuda.training.trainer import Trainer
+from fastuda.recipes.settings import make_config
+from fastuda.runtime.devices import keep_freed_memory
+from fastuda.training.team import Team
 
 CLASSES, BATCH, STEPS = 345, 32, 3
 
@@ -59,7 +57,7 @@ def index_list(file: Path) -> dict[str, float]:
 
 def step_on_features(images: int) -> dict[str, float]:
     keep_freed_memory()
-    step = head_step("ncl", Context(CLASSES, images // 2, images // 2, BATCH, torch_search), 64, torch.device("cpu"))
+    step = head_step("ncl", (CLASSES, images // 2, images // 2, BATCH), 64, torch.device("cpu"))
     step()
     started = time.perf_counter()
     for _ in range(STEPS):
@@ -72,9 +70,9 @@ def start_up(source: Path, target: Path) -> dict[str, float]:
     started = time.perf_counter()
     settings = {"source": source, "target": target, "backbone": "custom", "image_size": 8, "warmup": 0, "device": "cpu"}
     job = make_job(make_config(settings), nn.Sequential(nn.Flatten(), nn.Linear(192, 64)))
-    trainer = Trainer(job, make_accelerator(job.config))
+    parts = assemble(job, Team(job.config.device, job.config.precision))
     opened = time.perf_counter()
-    trainer.terms[0].begin(trainer.survey())
+    parts.stages[0].refresh(parts.survey())
     return {"open s": opened - started, "banks s": time.perf_counter() - opened, "GB": peak_gb()}
 
 

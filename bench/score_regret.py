@@ -9,9 +9,9 @@ import typer
 from tabulate import tabulate
 
 import fastuda
+from fastuda.api.sweeps.grid import Entry
+from fastuda.api.sweeps.results import Results
 from fastuda.evaluation.scores import SCORES
-from fastuda.sweeps.grid import Entry
-from fastuda.sweeps.results import Results
 
 
 def main(sweep: Path) -> None:

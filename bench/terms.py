@@ -14,12 +14,11 @@ from tabulate import tabulate
 from throughput import QUICK
 from torch.utils.benchmark import Timer
 
-from fastuda.config import make_config
-from fastuda.diagnosis import describe_machine
-from fastuda.memory.search import torch_search
-from fastuda.methods import Context
+from fastuda.api.doctor import describe_machine
+from fastuda.api.job import make_job
+from fastuda.methods import Method
 from fastuda.methods.registry import known_terms
-from fastuda.training.job import make_job
+from fastuda.recipes.settings import make_config
 
 
 def milliseconds(step: Callable[[], object], seconds: float) -> float:
@@ -36,11 +35,10 @@ def main(quick: Annotated[bool, typer.Option("--quick", help="ResNet-18 at 112 p
         job = make_job(
             make_config({"source": source, "target": target, "pretrained": False, **(QUICK if quick else {})})
         )
-    device, width = torch.device(job.config.device), job.model.network.head.bottleneck.in_features
-    backbone, context = milliseconds(floor(job, device), 3), Context(31, 2817, 795, 32, torch_search)
-    times = {
-        method: milliseconds(head_step(method, context, width, device), 0.5) for method in ("source", *known_terms())
-    }
+    device, width = torch.device(job.config.device), job.model.network.head.width
+    backbone, sizes = milliseconds(floor(job, device), 3), (31, 2817, 795, 32)
+    terms = [name for name, kind in known_terms().items() if not issubclass(kind, Method)]
+    times = {method: milliseconds(head_step(method, sizes, width, device), 0.5) for method in ("source", *terms)}
     print(f"The floor, for three views: {backbone:.1f} ms")
     rows = [[method, time, 100 * time / backbone] for method, time in times.items()]
     print(tabulate(rows, ["Head and term", "ms", "% of the floor"], "github", floatfmt=".1f"))

@@ -18,14 +18,14 @@ from generated import write_data_set
 from tabulate import tabulate
 from typer import Option
 
+from fastuda.api.doctor import describe_machine
+from fastuda.api.job import Job, make_job
 from fastuda.cli import options
-from fastuda.config import make_config
-from fastuda.console import is_first_process, say
-from fastuda.diagnosis import describe_machine
-from fastuda.pipelines.choose import open_store
-from fastuda.storage import write_json
-from fastuda.training.job import Job, make_job
-from fastuda.training.launch import launched_processes, make_accelerator, on_first
+from fastuda.loaders.choose import open_store
+from fastuda.recipes.settings import make_config
+from fastuda.runtime.console import is_first_process, say
+from fastuda.runtime.storage import write_json
+from fastuda.training.team import Team, launched_processes
 
 QUICK = {"backbone": "resnet18.tv_in1k", "image_size": 112}
 # Untimed and timed steps of a round.
@@ -103,7 +103,7 @@ def scaling(settings: dict[str, Any], rounds: int) -> dict[str, float]:
         with mock.patch.dict(os.environ, kept, clear=True):
             return median(race({"fastuda": settings}, rounds, config.device)["fastuda"]["rates"])
 
-    one = on_first(make_accelerator(config), alone)
+    one = Team(config.device, config.precision).on_first(alone)
     together = Contender("fastuda", settings | {"batch_size": share * processes})
     together.start()
     rate = 3 * share * processes / median(together.seconds_a_step(*ROUND[config.device]) for _ in range(rounds))

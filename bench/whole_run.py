@@ -19,14 +19,14 @@ from throughput import QUICK
 from torchvision import transforms
 
 import fastuda
+from fastuda.api.assembly import assemble
+from fastuda.api.doctor import describe_machine
+from fastuda.api.job import Job, make_job
 from fastuda.cli import options
-from fastuda.config import make_config
 from fastuda.data.readers import read_index
-from fastuda.diagnosis import describe_machine
-from fastuda.training.checkpoints import Checkpoints
-from fastuda.training.job import Job, make_job
-from fastuda.training.launch import make_accelerator
-from fastuda.training.trainer import Trainer
+from fastuda.recipes.settings import make_config
+from fastuda.runs.journal import Journal
+from fastuda.training.team import Team
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -60,17 +60,19 @@ def main(source: Path, target: Path, overrides: options.Overrides = None) -> Non
     usual = seconds(lambda: usual_pass(job))  # first, as fastuda tunes this process's allocator
     with TemporaryDirectory() as folder:
         scratch, os.environ["FASTUDA_CACHE"] = Path(folder), f"{folder}/cache"
-        accelerator = make_accelerator(job.config)
+        team = Team(job.config.device, job.config.precision)
         rows: list[list[object]] = [
             ["fastuda --help", None, median(command("--help") for _ in range(5))],
             ["Index both domains", seconds(lambda: [read_index(source), read_index(target)])],
-            ["Open the data, cold cache", seconds(lambda: Trainer(job, accelerator))],
-            ["Open the data, warm cache", seconds(lambda: Trainer(job, accelerator))],
+            ["Open the data, cold cache", seconds(lambda: assemble(job, team))],
+            ["Open the data, warm cache", seconds(lambda: assemble(job, team))],
         ]
-        trainer = Trainer(job, accelerator)
-        rows.append(["Fill the target's banks", seconds(trainer.survey().target), None, usual])
-        with closing(Checkpoints(scratch / "checkpoints")) as checkpoints:
-            rows.append(["Checkpoint: the loop's pause", seconds(lambda: checkpoints.save(1, trainer.state(), {}))])
+        parts = assemble(job, team)
+        rows.append(["Fill the target's banks", seconds(parts.survey().target), None, usual])
+        with closing(Journal(scratch)) as checkpoints:
+            rows.append(
+                ["Checkpoint: the loop's pause", seconds(lambda: checkpoints.save(1, parts.engine.step.state(), {}))]
+            )
             rows.append(["Checkpoint: the background write", seconds(checkpoints.wait)])
 
         short, run = given | {"steps": 1, "method": "source"}, scratch / "run"

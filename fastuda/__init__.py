@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 
 if TYPE_CHECKING:
     from fastuda import losses
-    from fastuda.api import train
-    from fastuda.checking import check
+    from fastuda.api.check import check
+    from fastuda.api.demo import demo
+    from fastuda.api.doctor import doctor
+    from fastuda.api.report import report
+    from fastuda.api.run import Prediction, Run, load
+    from fastuda.api.sweeps.sweep import sweep
+    from fastuda.api.train import train
     from fastuda.data.cache_space import cache
-    from fastuda.demonstration import demo
-    from fastuda.diagnosis import doctor
-    from fastuda.reporting import report
-    from fastuda.run import Prediction, Run, load
-    from fastuda.sweeps.sweep import sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,16 +34,16 @@ __all__ = [
 
 # Imported on first use, so that `fastuda --help` does not wait for torch.
 _HOMES = {
-    "train": "api",
-    "demo": "demonstration",
-    "load": "run",
-    "Run": "run",
-    "Prediction": "run",
+    "train": "api.train",
+    "demo": "api.demo",
+    "load": "api.run",
+    "Run": "api.run",
+    "Prediction": "api.run",
     "cache": "data.cache_space",
-    "check": "checking",
-    "doctor": "diagnosis",
-    "report": "reporting",
-    "sweep": "sweeps.sweep",
+    "check": "api.check",
+    "doctor": "api.doctor",
+    "report": "api.report",
+    "sweep": "api.sweeps.sweep",
 }
 
 

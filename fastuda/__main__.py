@@ -1,4 +1,4 @@
-from fastuda.interrupts import exit_on_ctrl_c
+from fastuda.runtime.interrupts import exit_on_ctrl_c
 
 
 def main() -> None:

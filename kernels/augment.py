@@ -9,14 +9,15 @@ import torch
 from harness import DEVICE, GPU, Benchmark, Forms
 from torch import Tensor
 
-from fastuda.config import AugmentConfig
 from fastuda.data.cache import Rows
-from fastuda.data.images import Decoder, stored_size
+from fastuda.data.images import Decoder
 from fastuda.data.store import Domain, ImageStore
-from fastuda.models.preprocessing import Preprocessing, normalized
-from fastuda.pipelines.choose import make_loader
-from fastuda.pipelines.loader import to_device
-from fastuda.pipelines.plan import Planner, Views
+from fastuda.loaders.choose import make_loader
+from fastuda.loaders.loader import to_device
+from fastuda.loaders.plan import AugmentConfig
+from fastuda.loaders.streams import Planner
+from fastuda.methods.streams import Views, datasets
+from fastuda.models.preprocessing import Preprocessing, normalized, stored_size
 
 
 def forms(batch: int, size: int) -> Forms:
@@ -25,7 +26,8 @@ def forms(batch: int, size: int) -> Forms:
     store = ImageStore(
         [Domain([""] * count, np.arange(count, dtype=np.uint64), None, Rows.of(pixels))], side, Decoder()
     )
-    plan = Planner(store.rows(0), store.rows(0), batch, size, AugmentConfig(), 0).step(0, Views.STRONG_TARGET).plan
+    planner = Planner(datasets(store.rows(0), store.rows(0)), batch, size, AugmentConfig(), 0)
+    plan = planner.over(Views.STRONG_TARGET.streams)(0).plan
     fused, host = (make_loader(name, store, Preprocessing(size), DEVICE) for name in ("triton", "torch"))
     inputs = to_device(fused.load(plan), DEVICE)
 

@@ -61,10 +61,10 @@ def gradient_forms(
 
 
 def loss_forms(name: str, *arguments: Any) -> Forms:
-    from fastuda.kernels import ops
+    from fastuda.kernels import fused_losses
     from fastuda.losses import plain
 
-    return gradient_forms(getattr(ops, name), getattr(plain, name), *arguments)
+    return gradient_forms(getattr(fused_losses, name), getattr(plain, name), *arguments)
 
 
 def _measure(form: str, call: Callable[[], Tensor]) -> Row:

@@ -5,8 +5,8 @@ from functools import partial
 import torch
 from harness import DEVICE, GPU, Benchmark, Forms
 
-from fastuda.backends import installed
 from fastuda.memory.search import SEARCHES
+from fastuda.runtime.libraries import installed
 
 SHAPES = [(batch, rows) for batch in (32, 1024) for rows in (55_388, 2817, 600_000)] + [(200, 33_525)]
 

@@ -9,8 +9,8 @@ import typer
 from tabulate import tabulate
 from typer import Argument, Option
 
-from fastuda.diagnosis import describe_machine
-from fastuda.storage import write_json
+from fastuda.api.doctor import describe_machine
+from fastuda.runtime.storage import write_json
 
 NAMES = ["instance_correlation", "cross_correlation", "mcc", "leco", "batch_norm", "max_pool", "augment", "knn"]
 

@@ -37,3 +37,12 @@ def mcc(logits, temperature=2.5, weighted=True):
 def leco(weak, strong, temperature=2.5):
     c = 1 - ((weak.detach() / temperature).softmax(1) ** 2).sum(1)
     return ((c < c.mean()) * ((weak.softmax(1) - strong.softmax(1)) ** 2).sum(1)).mean()
+
+
+def shot_labels(z, p):
+    z, weights = z.double(), p.double()
+    for _ in range(2):
+        centres = {k: weights[:, k] @ z / weights[:, k].sum() for k in range(p.shape[1]) if weights[:, k].any()}
+        labels = torch.tensor([max(centres, key=lambda k: row @ centres[k] / centres[k].norm()) for row in z])
+        weights = torch.eye(p.shape[1]).double()[labels]
+    return labels

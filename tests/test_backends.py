@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from fastuda import FastudaError
-from fastuda.backends import PLAIN, Needs, check_fusing, choices_on, device_choices
-from fastuda.config import make_config
+from fastuda.api.backends.choices import PLAIN, Needs, check_fusing, choices_on
+from fastuda.recipes.settings import make_config
+from fastuda.runtime.devices import device_choices
 
 pytest.importorskip("triton")
 
@@ -18,7 +19,7 @@ def choices(monkeypatch):
     """On a GPU of 80 GB, with every library installed."""
     monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda including_emulation: True)
     monkeypatch.setattr("torch.cuda.get_device_properties", lambda: SimpleNamespace(total_memory=80 * GB))
-    monkeypatch.setattr("fastuda.backends.installed", lambda name: True)
+    monkeypatch.setattr("fastuda.runtime.libraries.find_spec", lambda name: True)
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
 
     def choose(device="cuda", processes=1, pixel_bytes=GB, **settings):

@@ -8,7 +8,7 @@ import typer
 
 from fastuda.cli import cache, check, demo, doctor, evaluate, export, methods, predict, report, sweep, train
 from fastuda.cli.command import Command
-from fastuda.errors import FastudaError, Interrupted, machine_errors
+from fastuda.runtime.errors import FastudaError, Interrupted, machine_errors
 
 app = typer.Typer(
     help="Adapt an image classifier from labelled source images to unlabelled target images.",

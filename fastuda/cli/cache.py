@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import fastuda
-from fastuda.text import printable
+from fastuda.runtime.text import printable
 
 
 def cache(clear: Annotated[bool, Option("--clear", help="Empty it. Later runs fill it again.")] = False) -> None:

@@ -5,8 +5,8 @@ from typer import Argument, Option
 
 import fastuda
 from fastuda.cli import options
-from fastuda.errors import FastudaError
-from fastuda.text import command
+from fastuda.runtime.errors import FastudaError
+from fastuda.runtime.text import command
 
 SHOWN_DUPLICATES = 20
 
@@ -23,7 +23,7 @@ def check(
     """Count the classes, find unreadable and duplicate images, and draw the training views."""
     given = options.settings(None, **locals())
     from fastuda.cli.show import show_table
-    from fastuda.console import show
+    from fastuda.runtime.console import show
 
     found = fastuda.check(**given)
     counts = [*found.counts.items(), *([("(no label)", (0, found.unlabelled))] if found.unlabelled else [])]

@@ -6,7 +6,7 @@ from typing import Any
 from typer.core import TyperCommand
 
 from fastuda.cli.options import say_last_wins
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 
 # A second one of these means "this too", where a second number overrides the first, as after a launch script's.
 ONLY_ONCE = {"source", "target", "test", "data", "lists", "weights", "recipe", "method", "methods", "seeds", "tasks"}

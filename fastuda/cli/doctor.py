@@ -1,5 +1,5 @@
 import fastuda
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 
 
 def doctor() -> None:

@@ -5,7 +5,7 @@ from typer import Option
 
 import fastuda
 from fastuda.cli import options
-from fastuda.text import printable
+from fastuda.runtime.text import printable
 
 
 def export(

@@ -1,12 +1,14 @@
 def methods() -> None:
-    """List the terms and their options."""
+    """List the methods, the terms and their options."""
+    from fastuda.methods import Method
     from fastuda.methods.registry import known_terms
 
     print("Join terms with +, as in --method mcc+leco, and change an option with --set ncl.k=3.")
     print("Every term also has `start`: the fraction of the steps before it begins (default: warmup).")
     print("\nsource: No adaptation: the source's cross-entropy alone, which every method includes.")
     for name, term in known_terms().items():
-        print(f"\n{name}: {(term.__doc__ or '').strip().partition(chr(10))[0]}")
+        alone = " (stands alone)" if issubclass(term, Method) else ""
+        print(f"\n{name}{alone}: {(term.__doc__ or '').strip().partition(chr(10))[0]}")
         for option, field in term.Options.model_fields.items():
             if option != "start":
                 setting = f"{name}.{option}={str(field.default).lower()}"

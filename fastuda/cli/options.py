@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `fastuda train`.")]
 Root = Annotated[Path | None, Option(help="Folder that a list's relative paths start from. Default: the list's own.")]
@@ -23,7 +23,7 @@ Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", hel
 
 
 def say_last_wins(setting: str) -> None:
-    from fastuda.console import warn
+    from fastuda.runtime.console import warn
 
     warn(f"{setting} is given more than once. The last value is used.")
 

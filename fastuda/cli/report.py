@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import fastuda
-from fastuda.text import printable
+from fastuda.runtime.text import printable
 
 
 def report(

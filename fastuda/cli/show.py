@@ -7,11 +7,11 @@ from rich import box
 from rich.table import Column, Table
 
 from fastuda.cli.options import list_words
-from fastuda.console import show, stdout
-from fastuda.text import command, printable
+from fastuda.runtime.console import show, stdout
+from fastuda.runtime.text import command, printable
 
 if TYPE_CHECKING:
-    from fastuda.run import Run
+    from fastuda.api.run import Run
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:

@@ -5,7 +5,7 @@ from typer import Option
 
 import fastuda
 from fastuda.cli import options
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 
 
 def sweep(
@@ -39,7 +39,7 @@ def sweep(
     for each in vary or ():
         ((key, values),) = options.settings([each]).items()
         given["vary"].setdefault(key, []).extend(_items(values))
-    from fastuda.console import show
+    from fastuda.runtime.console import show
 
     results = fastuda.sweep(**given)
     print(results.text("md"))

@@ -33,7 +33,7 @@ def train(
     """Train on the source and adapt to the target."""
     given = options.settings(**locals())
     from fastuda.cli.show import show_run
-    from fastuda.console import is_first_process
+    from fastuda.runtime.console import is_first_process
 
     run = fastuda.train(**given)
     if is_first_process():

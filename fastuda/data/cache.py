@@ -17,11 +17,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import DTypeLike, NDArray
 
-from fastuda.console import Advance, progress
 from fastuda.data import cache_space
 from fastuda.data.index import Integers
-from fastuda.errors import UnreadableImages
-from fastuda.threads import cores, prefetch
+from fastuda.runtime.console import Advance, progress
+from fastuda.runtime.errors import UnreadableImages
+from fastuda.runtime.threads import cores, prefetch
 
 CHUNK_ROWS = 1024  # under one lock
 BATCH_ROWS = 64

@@ -14,8 +14,8 @@ from weakref import WeakValueDictionary
 from filelock import FileLock
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from fastuda.errors import FastudaError
-from fastuda.storage import cache_home
+from fastuda.runtime.errors import FastudaError
+from fastuda.runtime.storage import cache_home
 
 CACHE_VERSION = 2
 DEFAULT_LIMIT = "100GB"

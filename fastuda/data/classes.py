@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fastuda.console import say, warn
 from fastuda.data.index import MAX_CLASSES, UNLABELLED, Index, Integers
-from fastuda.errors import FastudaError, some
+from fastuda.runtime.console import say, warn
+from fastuda.runtime.errors import FastudaError, some
 
 
 def match_key(name: str) -> str:

@@ -12,8 +12,8 @@ from PIL import Image, ImageFile, ImageOps, ImageSequence, UnidentifiedImageErro
 
 from fastuda.data.depth import deep_values, is_deep
 from fastuda.data.ranges import Range, image_span
-from fastuda.errors import UnreadableImages
-from fastuda.threads import cores, prefetch
+from fastuda.runtime.errors import UnreadableImages
+from fastuda.runtime.threads import cores, prefetch
 
 MAX_PIXELS = 170_000_000
 # No other decoder sees a user's file: some of Pillow's run outside programs.
@@ -24,11 +24,6 @@ SUBFILE_TYPE, REDUCED = 254, 1  # a TIFF tag, and one of its bits
 Pixels = NDArray[np.uint8]
 # The range of deep images, or a function that is asked for it when one turns up.
 Scale = Range | Callable[[], Range | None] | None
-
-
-def stored_size(image_size: int) -> int:
-    """The side that images are resized to before cropping."""
-    return round(image_size * 8 / 7)
 
 
 def open_image(path: str) -> ImageFile.ImageFile:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 
 MAX_IMAGES = 20_000_000
 MAX_CLASSES = 10_000  # some losses, and the measures of smoothness, take a matrix of classes by classes

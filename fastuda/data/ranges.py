@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastuda.console import say, warn
+from fastuda.runtime.console import say, warn
 
 # The share of an image's pixels, and of a domain's images, that may lie beyond each end: dead pixels and bad frames.
 STRAY_PIXELS = 0.001

@@ -7,12 +7,12 @@ from itertools import groupby
 
 import numpy as np
 
-from fastuda.console import warn
 from fastuda.data.cache import Keys, Rows, cached_rows, fingerprint
 from fastuda.data.files import Files
 from fastuda.data.images import Decoder, Pixels
 from fastuda.data.index import Integers
 from fastuda.data.ranges import Range
+from fastuda.runtime.console import warn
 
 
 @dataclass(frozen=True)

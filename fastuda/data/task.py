@@ -1,16 +1,16 @@
 """A run's data: the source, the target and any test data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from fastuda.config import Config
-from fastuda.console import say, warn
 from fastuda.data.classes import Classes, Truth
 from fastuda.data.files import Files, read_files, under_two_classes
 from fastuda.data.index import Index
 from fastuda.data.ranges import Range, choose, domain_span, fit_together
 from fastuda.data.readers import read_index
+from fastuda.runtime.console import say, warn
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,14 @@ class Task:
         return ranges + [span and choose(stored, span, len(self.test or ())) for span in spans[2:]]
 
 
-def read_task(config: Config) -> Task:
-    def read(path: Path, labels: bool = True) -> Index:
-        return read_index(path, config.root, config.replace_prefix, labels)
-
-    source = read(config.source)
-    classes = Classes.of_source(source)
-    target = read(config.target, labels=not config.unlabelled_target)
-    advice = "If those are not classes, add --unlabelled-target."
-    truth = None if config.unlabelled_target else classes.match(target, advice)
-    test = read(config.test) if config.test else None
-    truth = classes.require(test) if test else truth
-    return Task(classes, source, target.without_labels(), test.without_labels() if test else None, truth)
+def read_task(
+    source: Path, target: Path, test: Path | None, root: Path | None, replace_prefix: Sequence[str], unlabelled: bool
+) -> Task:
+    """With `unlabelled`, nothing in the target is taken for a label."""
+    sources = read_index(source, root, replace_prefix)
+    classes = Classes.of_source(sources)
+    targets = read_index(target, root, replace_prefix, labels=not unlabelled)
+    truth = None if unlabelled else classes.match(targets, "If those are not classes, add --unlabelled-target.")
+    tests = read_index(test, root, replace_prefix) if test else None
+    truth = classes.require(tests) if tests else truth
+    return Task(classes, sources, targets.without_labels(), tests.without_labels() if tests else None, truth)

@@ -15,7 +15,7 @@ def find_collapse(before: Snapshot | None, after: Snapshot) -> str | None:
     if images >= 20 * few and share > 0.65 + few / classes / 2:
         return (
             f"{share:.0%} of the target's predictions fall in {few} of {classes} classes. "
-            "Unless the target really is that lopsided, do not trust this model."
+            "Unless the target really is that uneven, do not trust this model."
         )
     if before and after.source_accuracy < before.source_accuracy - LOST_POINTS:
         return (

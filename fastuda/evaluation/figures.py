@@ -15,8 +15,8 @@ from sklearn.manifold import TSNE
 
 from fastuda.data.images import Decoder
 from fastuda.data.ranges import Range
-from fastuda.errors import UnreadableImages
 from fastuda.evaluation.snapshot import Snapshot
+from fastuda.runtime.errors import UnreadableImages
 
 CURVE_POINTS = 60
 THUMBNAIL = 112

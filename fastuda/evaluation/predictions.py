@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fastuda.errors import FastudaError, UnreadableImages
-from fastuda.outputs import Output
-from fastuda.text import spreadsheet_safe
+from fastuda.runtime.errors import FastudaError, UnreadableImages
+from fastuda.runtime.outputs import Output
+from fastuda.runtime.text import spreadsheet_safe
 
 
 class Prediction(NamedTuple):

@@ -1,12 +1,13 @@
 """Scores of a model that need no target labels."""
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, normalize
+from torch.nn.functional import normalize
 
 from fastuda.kernels.limits import TINY
 from fastuda.losses.plain import entropy, information, nuclear_norm
-from fastuda.methods.term import Embeddings
+from fastuda.methods.survey import Embeddings
 
 # Each score, and whether higher is better.
 SCORES = {"information": True, "nuclear_norm": True, "neighborhood_density": True, "dev": False}
@@ -22,25 +23,14 @@ def neighborhood_density(p: Tensor, temperature: float = 0.05) -> float:
     return float(entropy(similarity.softmax(1)).mean())
 
 
-@torch.enable_grad()
 def density_ratio(source_z: Tensor, target_z: Tensor, at: Tensor) -> Tensor:
     """Target density over source density, from a logistic domain classifier that weighs both domains equally."""
-    weights = torch.zeros(source_z.shape[1] + 1, dtype=torch.float64, requires_grad=True)
-    optimizer = torch.optim.LBFGS([weights], max_iter=50, line_search_fn="strong_wolfe")
+    from sklearn.linear_model import LogisticRegression
 
-    def logits(z: Tensor) -> Tensor:
-        return z.double() @ weights[1:] + weights[0]
-
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        value = 1e-3 * weights[1:].square().sum()
-        for label, z in enumerate((source_z, target_z)):
-            value = value + binary_cross_entropy_with_logits(logits(z), torch.full((len(z),), label).double())
-        value.backward()
-        return value
-
-    optimizer.step(loss)
-    return logits(at).detach().exp()
+    sizes = [len(source_z), len(target_z)]
+    z, weights = torch.cat([source_z.double(), target_z.double()]).numpy(), np.repeat(np.divide(1, sizes), sizes)
+    classifier = LogisticRegression(C=500, max_iter=1000).fit(z, np.repeat([0, 1], sizes), weights)
+    return torch.from_numpy(classifier.decision_function(at.double().numpy())).exp()
 
 
 def dev_risk(losses: Tensor, ratios: Tensor) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,9 +9,7 @@ from torch import Tensor
 
 from fastuda.losses.plain import neighbor_weights
 from fastuda.memory.search import torch_search
-from fastuda.methods.term import Embeddings
-from fastuda.runs.files import SNAPSHOT_VERSION
-from fastuda.storage import read_tensors, write_tensors
+from fastuda.methods.survey import Embeddings
 
 SOURCE_SAMPLE = 512
 TARGET_SAMPLE = 1024
@@ -41,17 +38,6 @@ class Snapshot:
 
     def with_confusion(self, confusion: Tensor, names: tuple[str, ...]) -> "Snapshot":
         return replace(self, confusion=confusion, true_classes=list(names))
-
-    def save(self, path: Path) -> None:
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        header = {name: value for name, value in vars(self).items() if name not in tensors}
-        write_tensors(path, tensors, SNAPSHOT_VERSION, header)
-
-    @classmethod
-    def load(cls, path: Path) -> "Snapshot":
-        tensors, header = read_tensors(path, SNAPSHOT_VERSION)
-        fields: dict[str, Any] = tensors | header
-        return cls(**fields)
 
 
 def take_snapshot(

@@ -5,12 +5,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fastuda.kernels import operations
-from fastuda.kernels.operations import SLOTS, Op
+from fastuda.kernels import augment_codes
+from fastuda.kernels.augment_codes import SLOTS, Op
 from fastuda.kernels.tiles import fuse_arithmetic, span
 
 BLOCK = tl.constexpr(2048)
-GREY = tl.constexpr(operations.GREY)
+GREY = tl.constexpr(augment_codes.GREY)
 SLOT_FIELDS = tl.constexpr(8)  # the operation, its amount, and the warp
 
 AUTOCONTRAST = tl.constexpr(int(Op.AUTOCONTRAST))

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import torch.distributed as dist
 from torch import Tensor
 
-from fastuda.backends import installed, is_nvidia
-from fastuda.kernels import ops  # Triton itself is imported at the first call
+from fastuda.kernels import fused_losses  # Triton itself is imported at the first call
 from fastuda.losses import plain
+from fastuda.runtime.devices import is_nvidia
+from fastuda.runtime.libraries import installed
 
 _TRITON_ON_CUDA = installed("triton") and is_nvidia("cuda")
 _form = "auto"  # a global, as torch.compile cannot read a context variable
@@ -45,7 +46,7 @@ def _check(*matrices: Tensor, temperature: float = 1.0) -> None:
 def cross_correlation(a: Tensor, b: Tensor) -> Tensor:
     """`||cols(a)' cols(b) - I||^2 / K` for B x K inputs. `cols` scales each non-zero column to unit length."""
     _check(a, b)
-    return ops.cross_correlation(a, b) if _fused(a, b) else plain.cross_correlation(a, b)
+    return fused_losses.cross_correlation(a, b) if _fused(a, b) else plain.cross_correlation(a, b)
 
 
 def instance_correlation(
@@ -70,7 +71,7 @@ def instance_correlation(
     # The kernels and the shards treat the bank as a constant.
     constant = not source_bank.requires_grad
     sharded = sharded and constant and len(source_bank) >= dist.get_world_size()
-    form = ops if constant and _fused(z_strong, z_neighbors, source_bank) else plain
+    form = fused_losses if constant and _fused(z_strong, z_neighbors, source_bank) else plain
     loss: Tensor = form.instance_correlation(z_strong, z_neighbors, source_bank, temperature, off_diagonal, sharded)
     return loss
 
@@ -82,7 +83,9 @@ def mcc(logits: Tensor, temperature: float = 2.5, *, weighted: bool = True) -> T
     `w = 1 + exp(-H(p))` carry no gradient. `weighted=False` sets them to 1.
     """
     _check(logits, temperature=temperature)
-    return ops.mcc(logits, temperature, weighted) if _fused(logits) else plain.mcc(logits, temperature, weighted)
+    return (
+        fused_losses.mcc(logits, temperature, weighted) if _fused(logits) else plain.mcc(logits, temperature, weighted)
+    )
 
 
 def leco(weak_logits: Tensor, strong_logits: Tensor, temperature: float = 2.5) -> Tensor:
@@ -92,5 +95,5 @@ def leco(weak_logits: Tensor, strong_logits: Tensor, temperature: float = 2.5) -
     """
     _check(weak_logits, strong_logits, temperature=temperature)
     if _fused(weak_logits, strong_logits):
-        return ops.leco(weak_logits, strong_logits, temperature)
+        return fused_losses.leco(weak_logits, strong_logits, temperature)
     return plain.leco(weak_logits, strong_logits, temperature)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fastuda.kernels import shards
 from fastuda.kernels.limits import MIN_NORM, TINY
+from fastuda.runtime.devices import autocast
 
 
 def _widen(value: Any) -> Any:
@@ -22,8 +23,7 @@ def full_precision[**Arguments](loss: Callable[Arguments, Tensor]) -> Callable[A
 
     @wraps(loss)
     def run(*args: Any, **kwargs: Any) -> Tensor:
-        device = args[0].device.type
-        with torch.autocast("cpu" if device == "meta" else device, enabled=False):
+        with autocast(args[0].device, torch.float32):
             return untyped(*map(_widen, args), **kwargs)
 
     return run

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastuda.backends import install_command
-from fastuda.errors import FastudaError
 from fastuda.kernels.graphs import outside_graphs
+from fastuda.runtime.errors import FastudaError
+from fastuda.runtime.libraries import install_command
 
 # Queries, a bank and k to the positions of each query's nearest rows, nearest first. k is at most the bank's length.
 Search = Callable[[Tensor, Tensor, int], Tensor]

@@ -2,20 +2,38 @@
 
 import importlib
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from fastuda import methods
-from fastuda.config import Config, split_method, validate
-from fastuda.errors import FastudaError, unknown
+from fastuda.methods.method import Method
 from fastuda.methods.term import TERMS, Term, TermOptions
+from fastuda.runtime.errors import FastudaError, unknown
+from fastuda.runtime.sections import validate
 
 SOURCE_ONLY = "source"
 
 
 def known_terms() -> dict[str, type[Term]]:
-    for module in pkgutil.iter_modules(methods.__path__):
-        importlib.import_module(f"{methods.__name__}.{module.name}")
+    """Each term and each method in stages, by name."""
+    for module in pkgutil.walk_packages(methods.__path__, f"{methods.__name__}."):
+        importlib.import_module(module.name)
     return dict(sorted(TERMS.items()))
+
+
+def split_method(method: str) -> list[str]:
+    return [name.strip().lower() for name in method.split("+")]
+
+
+def staged_method(method: str) -> type[Method] | None:
+    kind = known_terms().get(split_method(method)[0])
+    return kind if kind and issubclass(kind, Method) else None
+
+
+def method_defaults(method: str) -> dict[str, Any]:
+    """The run's settings whose defaults differ for `method`. One in stages draws its batches as published."""
+    kind = staged_method(method)
+    return {"rebalance": False, **kind.run_defaults} if kind else {}
 
 
 def check_method(method: str) -> list[str]:
@@ -31,20 +49,24 @@ def check_method(method: str) -> list[str]:
             raise FastudaError("`source` means no adaptation, so it joins no term. Every method trains on the source.")
         return []
     for name in names:
+        if issubclass(terms[name], Method) and len(names) > 1:
+            raise FastudaError(f"{name} has stages of its own, so it joins no other term. Use --method {name}.")
         for part in set(terms[name].includes).intersection(names):
             raise FastudaError(f"{name} already includes {part}, which would count twice. Use one of them.")
     return names
 
 
-def term_options(config: Config) -> dict[str, TermOptions]:
+def term_options(
+    method: str, given: Mapping[str, dict[str, Any]], warmup: float, frozen: bool
+) -> dict[str, TermOptions]:
     """The full options of each of the method's terms. Sections for other terms are checked too."""
-    names, terms = check_method(config.method), known_terms()
-    for name in config.terms.keys() - terms.keys():
+    names, terms = check_method(method), known_terms()
+    for name in given.keys() - terms.keys():
         raise unknown("section", name, [*terms, "optimizer", "augment"])
     options = {}
-    for name in (*names, *config.terms):
-        defaults = {"start": config.warmup, **(terms[name].frozen_defaults if config.freeze_backbone else {})}
-        options[name] = validate(terms[name].Options, defaults | config.terms.get(name, {}), f"{name}.")
+    for name in (*names, *given):
+        defaults = {"start": warmup, **(terms[name].frozen_defaults if frozen else {})}
+        options[name] = validate(terms[name].Options, defaults | given.get(name, {}), f"{name}.")
     return {name: options[name] for name in names}
 
 

@@ -6,59 +6,28 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import Field
 from torch import Tensor, nn
 
-from fastuda.config import Fraction, NonNegative, Section
+from fastuda.loaders.streams import Stream
 from fastuda.memory.search import Search
-from fastuda.models.network import View
-from fastuda.pipelines.plan import Views
+from fastuda.methods.streams import Outputs, Views
+from fastuda.methods.survey import Survey
+from fastuda.models.network import Network
+from fastuda.runtime.sections import Fraction, NonNegative, Section
 
 TERMS: dict[str, type["Term"]] = {}
 
 
 class Context(NamedTuple):
-    """The sizes of the task, the kNN search, and how many processes compute each term."""
+    """The task's sizes, the kNN search, and the network being trained, whose backbone does nothing if it is frozen."""
 
     classes: int
     source_images: int
     target_images: int
     batch_size: int
     search: Search
+    network: Network
+    steps: int
+    label_smoothing: float = 0.0
     processes: int = 1
-
-
-class Outputs(NamedTuple):
-    """One step's global batch. There is no field for target labels."""
-
-    views: tuple[View, ...]
-    source_labels: Tensor
-    source_index: Tensor
-    target_index: Tensor
-    progress: Tensor  # from 0 to 1 over the run
-
-    @property
-    def source(self) -> View:
-        return self.views[0]
-
-    @property
-    def weak(self) -> View:
-        return self.views[1]
-
-    @property
-    def strong(self) -> View:
-        return self.views[2]
-
-
-class Embeddings(NamedTuple):
-    """Unit-length z and the predictions p, a row an image."""
-
-    z: Tensor
-    p: Tensor
-
-
-class Survey(NamedTuple):
-    """Whole domains as the network sees them in eval mode. Each is computed when first asked for."""
-
-    source_z: Callable[[], Tensor]
-    target: Callable[[], Embeddings]
 
 
 class TermOptions(Section):
@@ -82,15 +51,30 @@ class Term(nn.Module):
     frozen_defaults: ClassVar[Mapping[str, Any]] = {}
     views: Views = Views.WEAK_TARGET
 
-    def __init_subclass__(cls, name: str) -> None:
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        """One without a name is a base for others."""
         super().__init_subclass__()
-        cls.name = name
-        TERMS[name] = cls
+        if name:
+            cls.name = name
+            TERMS[name] = cls
 
     def __init__(self, options: Any, context: Context) -> None:
         super().__init__()
         self.options = options
         self.context = context
+
+    @property
+    def streams(self) -> tuple[Stream, ...]:
+        """Those of `views`. A term may ask for streams of its own instead."""
+        return self.views.streams
+
+    @property
+    def first_step(self) -> int:
+        return int(min(round(self.options.start * self.context.steps), self.context.steps - 1))
+
+    def weighted(self, loss: Callable[[Outputs], dict[str, Tensor]]) -> Callable[[Outputs], dict[str, Tensor]]:
+        """`loss` as it joins an update: times the term's weight, and under the term's name."""
+        return lambda outputs: {f"{self.name}.{key}": self.options.weight * each for key, each in loss(outputs).items()}
 
     def begin(self, survey: Survey) -> None:
         """Called once, just before the term's first step. State belongs in parameters and buffers."""

@@ -8,12 +8,12 @@ import timm
 import torch
 from torch import nn
 
-from fastuda.config import CUSTOM_BACKBONE
-from fastuda.errors import FastudaError, unknown
 from fastuda.models.preprocessing import Preprocessing
 from fastuda.models.weights import load_weights
+from fastuda.runtime.errors import FastudaError, unknown
 
 SMALL = "small_cnn"
+CUSTOM_BACKBONE = "custom"  # a module that the user passes in Python
 
 
 def small_cnn() -> nn.Module:
@@ -46,7 +46,7 @@ def make_backbone(
     )
 
 
-def copy_of(module: nn.Module) -> nn.Module:
+def copy_of[Kind: nn.Module](module: Kind) -> Kind:
     # The older weight_norm keeps a computed tensor on its layer, which deepcopy refuses.
     kept = (value for layer in module.modules() for value in vars(layer).values() if isinstance(value, torch.Tensor))
     return deepcopy(module, {id(tensor): tensor.detach() for tensor in kept if not tensor.is_leaf})

@@ -3,16 +3,17 @@
 import json
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from fastuda.backends import require
-from fastuda.data.images import stored_size
-from fastuda.errors import FastudaError
-from fastuda.models.file import Model
-from fastuda.outputs import Output
+from fastuda.models.network import Network
+from fastuda.models.preprocessing import Preprocessing, stored_size
+from fastuda.runtime.errors import FastudaError
+from fastuda.runtime.libraries import require
+from fastuda.runtime.outputs import Output
 
 BYTES_VERSION = 1
 DEEP_VERSION = 2  # takes floats
@@ -21,12 +22,12 @@ DEEP_VERSION = 2  # takes floats
 class _Classifier(nn.Module):
     """From resized images to probabilities: the range, the crop and the normalisation are part of the graph."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, network: Network, preprocessing: Preprocessing, pixel_range: Sequence[float] | None) -> None:
         super().__init__()
-        self.network = model.network.cpu()
-        self.gain, self.offset = model.preprocessing.gain_and_offset(torch.device("cpu"))
-        self.range = (model.ranges or {}).get("target")
-        size = model.preprocessing.image_size
+        self.network = network.cpu()
+        self.gain, self.offset = preprocessing.gain_and_offset(torch.device("cpu"))
+        self.range = pixel_range
+        size = preprocessing.image_size
         self.crop = slice(margin := (stored_size(size) - size) // 2, margin + size)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -50,13 +51,16 @@ def _is_export(file: Path) -> bool:
     return keys == {"format_version", "classes", "preprocessing"}
 
 
-def export_onnx(model: Model, out: Path) -> None:
+def export_onnx(
+    network: Network, expected: Preprocessing, pixel_range: Sequence[float] | None, classes: Sequence[str], out: Path
+) -> None:
+    """With a `pixel_range`, the graph takes floats."""
     require("onnx")
     if out.suffix != ".onnx":
         raise FastudaError(f"--out must end in .onnx, not {out.name!r}.")
-    output, classifier = Output(out, "a model that fastuda exported", _is_export), _Classifier(model).eval()
+    output = Output(out, "a model that fastuda exported", _is_export)
     output.check()
-    size = model.preprocessing.image_size
+    classifier, size = _Classifier(network, expected, pixel_range).eval(), expected.image_size
     side = stored_size(size)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # from inside the exporter
@@ -72,12 +76,12 @@ def export_onnx(model: Model, out: Path) -> None:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    inside = {"center_crop": size, "mean": model.preprocessing.mean, "std": model.preprocessing.std}
+    inside = {"center_crop": size, "mean": expected.mean, "std": expected.std}
     preprocessing = {"input": "uint8 NHWC RGB", "resize": [side, side], "filter": "bilinear", "in_graph": inside}
     if classifier.range:
         preprocessing |= {"input": "float32 NHWC RGB", "in_graph": inside | {"pixel_range": classifier.range}}
     version = DEEP_VERSION if classifier.range else BYTES_VERSION
-    described = {"format_version": version, "classes": model.classes.names, "preprocessing": preprocessing}
+    described = {"format_version": version, "classes": classes, "preprocessing": preprocessing}
     program.model.metadata_props.update({key: json.dumps(value) for key, value in described.items()})
     with output.writing() as partial:
         partial.write_bytes(program.model_proto.SerializeToString())

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
+from fastuda.runtime.devices import autocast
+
 EMBEDDING = 256
 
 
@@ -25,12 +27,17 @@ class View(NamedTuple):
         return tuple(View(*[tensor[start : start + size] for tensor in self]) for start in starts)
 
 
+def make_classifier(classes: int) -> nn.Linear:
+    return weight_norm(nn.Linear(EMBEDDING, classes))
+
+
 class Head(nn.Module):
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
+        self.width, self.classes = width, classes
         self.bottleneck = nn.Linear(width, EMBEDDING)
         self.norm = nn.BatchNorm1d(EMBEDDING)
-        self.classifier = weight_norm(nn.Linear(EMBEDDING, classes))
+        self.classifier = make_classifier(classes)
 
     def forward(self, features: Tensor) -> View:
         bottleneck = self.bottleneck(features.float())
@@ -39,11 +46,21 @@ class Head(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, backbone: nn.Module, width: int, classes: int) -> None:
+    def __init__(self, backbone: nn.Module, head: Head) -> None:
         super().__init__()
         self.backbone = backbone
-        self.head = Head(width, classes)
+        self.head = head
 
     def forward(self, images: Tensor) -> View:
         view: View = self.head(self.backbone(images))
         return view
+
+    def encode(self, images: Tensor) -> Tensor:
+        """The backbone's features, computed in the precision that `images` have."""
+        with autocast(images.device, images.dtype):
+            features: Tensor = self.backbone(images)
+        return features
+
+    def below_classifier(self) -> tuple[nn.Module, ...]:
+        """The parts that lead to the embedding."""
+        return self.backbone, self.head.bottleneck, self.head.norm

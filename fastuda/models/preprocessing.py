@@ -18,6 +18,11 @@ class Preprocessing:
         return (1 / (255 * std)).to(device), (-mean / std).to(device)
 
 
+def stored_size(image_size: int) -> int:
+    """The side that images are resized to before cropping."""
+    return round(image_size * 8 / 7)
+
+
 def normalized(pixels: Tensor, gain: Tensor, offset: Tensor, dtype: torch.dtype) -> Tensor:
     """N x H x W x 3 bytes as the network's input, in channels_last."""
     # Whole rows at a time: an inner axis of three is not vectorised.

@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
-from fastuda.console import say
-from fastuda.errors import FastudaError, some
+from fastuda.runtime.console import say
+from fastuda.runtime.errors import FastudaError, some
 
 # Where a file holds several copies, the averaged one is the one that its author evaluated.
 PREFERRED = ("state_dict_ema.", "model_ema.", "state_dict.", "model.")

@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fastuda.config import Config, Section, flatten, read_toml, split_method, validate
-from fastuda.errors import FastudaError, unknown
-from fastuda.methods.registry import known_terms
-from fastuda.storage import PathLike, user_path
+from fastuda.methods.registry import known_terms, split_method, staged_method
+from fastuda.recipes.settings import Config
+from fastuda.runs.files import read_toml
+from fastuda.runtime.errors import FastudaError, unknown
+from fastuda.runtime.sections import Section, flatten, validate
+from fastuda.runtime.storage import PathLike, user_path
 
 FOLDER = Path(__file__).parent
 # LeCo's authors sum over a batch of 36 and average over the classes; fastuda averages over the batch.
@@ -80,8 +82,10 @@ def recipe_settings(recipe: PathLike, given: Mapping[str, Any]) -> dict[str, Any
     if benchmark is None or (frozen and not paper):
         return settings
 
-    terms = split_method(chosen.get("method", Config.model_fields["method"].default))
-    paper = paper or ("ncl" if "ncl" in terms else benchmark.source_only_paper if terms == ["source"] else "leco")
+    terms = split_method(method := chosen.get("method", Config.model_fields["method"].default))
+    if not paper and ("ncl" in terms or staged_method(method)):  # LeCo's schedule has no warm-up
+        paper = "ncl"
+    paper = paper or (benchmark.source_only_paper if terms == ["source"] else "leco")
     if paper not in papers:
         raise unknown("paper", paper, papers)
     if paper == "leco" and benchmark.leco_lambda:

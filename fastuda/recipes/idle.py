@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from fastuda.config import Config
-from fastuda.console import warn
-from fastuda.errors import FastudaError
 from fastuda.methods.registry import idle_options
+from fastuda.recipes.settings import Config
+from fastuda.runtime.console import warn
+from fastuda.runtime.errors import FastudaError
 
 
 def refuse_idle_settings(given: Collection[str], config: Config) -> None:

@@ -1,4 +1,11 @@
-"""The files of a run folder."""
+"""The files of a run folder, and the version of each."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from fastuda.runtime.errors import FastudaError
+from fastuda.runtime.storage import check_version
 
 CONFIG = "config.toml"
 MODEL = "model.safetensors"
@@ -10,6 +17,19 @@ AFTER = "after.safetensors"
 CHECKPOINTS = "checkpoints"
 LOCK = ".lock"
 
+CONFIG_VERSION = 1
+MODEL_VERSION = 2
+CHECKPOINT_VERSION = 2
 METRICS_VERSION = 1  # covers LOG too
 STATE_VERSION = 2
 SNAPSHOT_VERSION = 1  # of BEFORE and AFTER
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """A run's settings, or a recipe, which has the same form."""
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise FastudaError(f"{path} is not valid UTF-8 TOML: {error}.") from error
+    check_version(path, settings.pop("format_version", CONFIG_VERSION), CONFIG_VERSION)
+    return settings

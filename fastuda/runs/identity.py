@@ -1,15 +1,11 @@
 """The one rule for whether a folder holds the very run that is asked for."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from fastuda.config import Config, flatten, make_config, read_toml
-from fastuda.errors import FastudaError, some
 from fastuda.runs import files
-from fastuda.runs.folder import holds_run
-from fastuda.storage import read_json, read_tensors, write_json, write_text
+from fastuda.runtime.errors import FastudaError, some
 
 # Files are compared by content, so they may move.
 PLACES = {"source", "target", "test", "root", "replace_prefix", "weights"}
@@ -40,34 +36,21 @@ class Stored:
     finished: bool = False
 
 
-def read_stored(out: Path) -> Stored:
-    if not (holds_run(out) and (out / files.CONFIG).exists()):
-        return Stored()
-    state, finished = read_json(out / files.STATE, files.STATE_VERSION), (out / files.METRICS).exists()
-    inputs = state["data"]
-    if finished and SCORED_LABELS not in inputs and (out / files.AFTER).exists():
-        # Version 1 kept no hash of these labels, but its confusion matrix has their numbers.
-        truth, _, counts = read_tensors(out / files.AFTER, files.SNAPSHOT_VERSION)[0]["confusion"].T
-        inputs[SCORED_COUNTS] = str([int(count) for count in truth.bincount(counts) if count])
-    return Stored(
-        flatten(make_config(read_toml(out / files.CONFIG)).settings()),
-        inputs,
-        state.get("automatic", []),
-        state["resumed_from"],
-        state.get("begun_in", state["format_version"]),
-        finished,
-    )
+class Asked(NamedTuple):
+    """The run that is asked for, in the same terms."""
+
+    settings: dict[str, Any]
+    inputs: dict[str, str]
+    automatic: frozenset[str]
 
 
-def require_same_run(
-    out: Path, stored: Stored, config: Config, automatic: Collection[str], inputs: Mapping[str, str]
-) -> None:
+def require_same_run(out: Path, stored: Stored, asked: Asked) -> None:
     """A setting that is still `auto` agrees with any pick."""
     if not stored.settings:
         return
     start = f"{out} holds another finished run" if stored.finished else f"Cannot resume {out}"
-    old, new = stored.settings, flatten(config.settings())
-    free = MAY_CHANGE | ({"sync_batchnorm"} & set(automatic))  # that one follows the number of processes
+    old, new, inputs = stored.settings, asked.settings, asked.inputs
+    free = MAY_CHANGE | ({"sync_batchnorm"} & asked.automatic)  # that one follows the number of processes
     if WEIGHTS not in stored.inputs:  # then its path is all that is known of the file
         free -= {"weights"}
     if changed := [key for key in old | new if key not in free and new.get(key) not in (old.get(key), "auto")]:
@@ -81,10 +64,3 @@ def require_same_run(
         if (before := stored.inputs.get(part, "none")) != (now := inputs.get(part, "none")):
             way_out = "`fastuda eval` scores it on the new ones" if scored else "Restore them, or give a new --out"
             raise FastudaError(f"{start}: the {part} have changed, from {before} to {now}. {way_out}.")
-
-
-def record_start(out: Path, config: Config, stored: Stored) -> None:
-    """The state comes first, as it is what marks the folder as a run."""
-    state = {name: getattr(stored, name) for name in ("resumed_from", "automatic", "begun_in")}
-    write_json(out / files.STATE, {"format_version": files.STATE_VERSION, "data": stored.inputs, **state})
-    write_text(out / files.CONFIG, config.to_toml())

@@ -1,1 +1,1 @@
-"""The step, the loop and checkpoints: the only part that knows Accelerate."""
+"""The engine, which runs stages on one or several processes: the only part that knows Accelerate."""

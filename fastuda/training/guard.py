@@ -29,9 +29,11 @@ class Guard(nn.Module):
         return torch.cat(self.statistics)
 
     def judge(self, gradients: list[Tensor], remembered: Tensor) -> Tensor:
-        """Whether the step is bad. If so, the running statistics go back to `remembered`."""
+        """Whether an update is bad. If so, the running statistics go back to `remembered`."""
         bad = ~nn.utils.get_total_norm(gradients, foreach=gradients[0].is_cuda or None).isfinite()
         torch._foreach_copy_(self.statistics, torch.where(bad, remembered, self.remember()).split(self.sizes))
+        return bad
+
+    def count(self, bad: Tensor) -> None:
         self.streak.add_(1).mul_(bad)
         self.skipped.add_(bad)
-        return bad

@@ -1,25 +1,22 @@
-"""The training loop: phases, logging, checkpoints and stopping."""
+"""The training loop: refreshes, steps, logging, checkpoints and stopping."""
 
-import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple, Protocol
 
 import torch
+from torch import Tensor
 
-from fastuda.console import Advance, progress
-from fastuda.errors import FastudaError
-from fastuda.runs import files
-from fastuda.storage import write_text
-from fastuda.training.checkpoints import Checkpoint, Checkpoints
-from fastuda.training.results import record_before
+from fastuda.methods.stage import Stage, Values
+from fastuda.runtime.console import Advance, progress
+from fastuda.runtime.errors import FastudaError
+from fastuda.training.engine import Engine, images_a_step
+from fastuda.training.runner import Runner
 from fastuda.training.signals import stop_requests, stopped
-from fastuda.training.step import Values, views_needed
-from fastuda.training.trainer import Phase, Trainer
 
 # Bad steps in a row that end a run. fp16's scaler needs some to find its scale.
 PATIENCE = 5
@@ -27,81 +24,93 @@ FP16_PATIENCE = 30
 # Processes agree on a stop through a collective, which makes the host wait for a GPU.
 GPU_STOP_EVERY = 10
 
+Row = dict[str, float | None]
+
+
+class Journal(Protocol):
+    """Where the first process keeps the log and the checkpoints."""
+
+    def log(self, row: Row) -> None: ...
+    def save(self, step: int, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None: ...
+    def wait(self) -> None: ...
+
+
+class Intervals(NamedTuple):
+    log: int
+    checkpoint: int
+
 
 @dataclass
 class Position:
-    """What a checkpoint holds beside its tensors. `images` and `seconds` leave out the steps that set a phase up."""
+    """What a checkpoint holds beside its tensors. `images` and `seconds` leave out the steps that set a stage up."""
 
     step: int = 0
     images: int = 0
     seconds: float = 0.0
-    log: list[dict[str, float | None]] = field(default_factory=list)
+    log: list[Row] = field(default_factory=list)
     scaler: dict[str, Any] = field(default_factory=dict)
 
 
 class Loop:
-    def __init__(self, trainer: Trainer, out: Path, checkpoints: Checkpoints, start: Checkpoint | None) -> None:
-        self.trainer, self.out, self.checkpoints = trainer, out, checkpoints
-        self.config, self.accelerator = trainer.job.config, trainer.accelerator
-        self.position = Position(**start.header) if start else Position()
+    def __init__(self, engine: Engine, journal: Journal, every: Intervals, position: Position) -> None:
+        self.engine, self.journal, self.every, self.position = engine, journal, every, position
+        self.team, self.steps = engine.step.team, engine.step.settings.steps
         self.setup_seconds = 0.0
-        if start:
-            trainer.restore(start.tensors, self.position.scaler)
 
-    def run(self) -> Position:
-        if self.accelerator.is_main_process:
-            write_text(self.out / files.LOG, "".join(json.dumps(row) + "\n" for row in self.position.log))
-        phases = self.trainer.phases()
-        with stop_requests() as signal, progress("Training", self.config.steps, "steps", self.position.step) as advance:
-            for phase in phases:
-                if self.position.step == phase.steps.start and (before := self.trainer.begin(phase)):
-                    record_before(self.trainer, before, self.out)
-                    del before  # as large as the banks
-                if self.position.step in phase.steps:
-                    self._run_phase(phase, signal, advance)
-            self.checkpoints.wait()
-        return self.position
+    def run(self, stages: Sequence[Stage], refresh: Callable[[Stage], None]) -> None:
+        """A checkpoint comes before the refreshes at its step, so a resumed run takes those again."""
+        position = self.position
+        with stop_requests() as signal, progress("Training", self.steps, "steps", position.step) as advance:
+            for stage in stages:
+                runner = None
+                for stretch in stage.stretches():
+                    if position.step == stretch.start:
+                        refresh(stage)
+                    if position.step in stretch:
+                        runner = runner or self.engine.runner(stage, stage.steps.stop - position.step)
+                        self._take(runner, range(position.step, stretch.stop), signal, advance)
+            self.journal.wait()
 
-    def _run_phase(self, phase: Phase, signal: Callable[[], int], advance: Advance) -> None:
-        position, config = self.position, self.config
-        timed_from = min(position.step + self.trainer.setup_steps(), phase.steps.stop - 1)
+    def _take(self, runner: Runner, steps: range, signal: Callable[[], int], advance: Advance) -> None:
+        position, stage = self.position, runner.stage
+        timed_from = min(position.step - runner.taken + runner.setup_steps, stage.steps.stop - 1)
         note, before = "", time.perf_counter()
-        with closing(self.trainer.run(phase, range(position.step, phase.steps.stop))) as steps:
-            for values in steps:
+        with closing(self.engine.run(runner, steps)) as taken:
+            for values in taken:
                 position.step += 1
-                if position.step % config.log_every == 0 or position.step == phase.steps.stop:
+                if position.step % self.every.log == 0 or position.step == stage.steps.stop:
                     note = self._log(values)
-                if position.step == timed_from:
+                if position.step in (timed_from, steps.stop):
                     values["loss"].item()  # waits for the device
                 seconds, before = time.perf_counter() - before, time.perf_counter()
                 if position.step > timed_from:
-                    position.images += config.batch_size * views_needed(phase.terms)
+                    position.images += images_a_step(stage, self.engine.planner.batch_size)
                     position.seconds += seconds
                 else:
                     self.setup_seconds += seconds
                 advance(1, note)
                 stop = self._agreed(signal())
-                if stop or position.step % config.checkpoint_every == 0 or position.step == config.steps:
+                if stop or position.step % self.every.checkpoint == 0 or position.step == self.steps:
                     self._save()
                 if stop:
-                    self.checkpoints.wait()
-                    self.accelerator.wait_for_everyone()  # the launcher ends all processes once one has left
+                    self.journal.wait()
+                    self.team.wait()  # the launcher ends all processes once one has left
                     raise stopped(stop, position.step)
 
     def _agreed(self, signal: int) -> int:
-        if self.accelerator.num_processes == 1:
+        if self.team.size == 1:
             return signal
-        if self.accelerator.device.type == "cuda" and self.position.step % GPU_STOP_EVERY:
+        if self.team.device.type == "cuda" and self.position.step % GPU_STOP_EVERY:
             return 0
-        return int(self.accelerator.gather(torch.tensor([signal], device=self.accelerator.device)).max())
+        return self.team.largest(signal)
 
     def _log(self, values: Values) -> str:
         """The only place where a step's values reach the host."""
         step = self.position.step
-        *numbers, streak = torch.stack([*values.values(), self.trainer.step.guard.streak.float()]).tolist()
+        *numbers, streak = torch.stack([*values.values(), self.engine.step.guard.streak.float()]).tolist()
         read = dict(zip(values, numbers, strict=True))
-        if streak >= min(FP16_PATIENCE if self.accelerator.scaler else PATIENCE, max(self.config.steps // 2, 1)):
-            parts = [name for name in read if name == "source" or "." in name]
+        if streak >= min(FP16_PATIENCE if self.team.dtype == torch.float16 else PATIENCE, max(self.steps // 2, 1)):
+            parts = list(takewhile(lambda name: name != "loss", read))
             broken = [name for name in parts if not math.isfinite(read[name])]
             what = f"The loss of {', '.join(broken)}" if broken else f"The gradient of {' or '.join(parts)}"
             raise FastudaError(
@@ -111,14 +120,12 @@ class Loop:
         finite = {name: value for name, value in read.items() if math.isfinite(value)}
         row = {"step": step, **dict.fromkeys(read), **finite}
         self.position.log.append(row)
-        if self.accelerator.is_main_process:
-            self.checkpoints.poll()
-            self.accelerator.log(finite, step=step)
-            with (self.out / files.LOG).open("a") as file:
-                file.write(json.dumps(row) + "\n")
+        if self.team.is_first:
+            self.journal.log(row)
+            self.team.track(finite, step)
         return f"loss {read['loss']:.3f}"
 
     def _save(self) -> None:
-        if self.accelerator.is_main_process:
-            self.position.scaler = self.trainer.step.scaler_state()
-            self.checkpoints.save(self.position.step, self.trainer.state(), asdict(self.position))
+        if self.team.is_first:
+            self.position.scaler = self.engine.step.scaler_state()
+            self.journal.save(self.position.step, self.engine.step.state(), asdict(self.position))

@@ -1,11 +1,24 @@
 """A fused optimizer whose learning rates and state are tensors from the start."""
 
 from collections.abc import Iterable
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from fastuda.config import ADAMW_DEFAULTS, OptimizerConfig
+from fastuda.runtime.sections import NonNegative, Positive, Section
+
+ADAMW_DEFAULTS = {"lr": 1e-3, "backbone_lr_scale": 0.01, "weight_decay": 0.05}
+
+
+class OptimizerConfig(Section):
+    name: Literal["auto", "sgd", "adamw"] = "auto"
+    lr: Positive = 1e-2
+    lr_scale: Positive = 1.0
+    backbone_lr_scale: NonNegative = 0.1
+    weight_decay: NonNegative = 5e-4
+    momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
 
 
 def resolve_optimizer(config: OptimizerConfig, backbone: nn.Module, frozen: bool) -> OptimizerConfig:

@@ -10,9 +10,8 @@ from functools import cache
 from itertools import count
 
 import torch.distributed as dist
-from accelerate import Accelerator
 
-from fastuda.errors import FastudaError, Interrupted
+from fastuda.runtime.errors import FastudaError, Interrupted
 
 POLL_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 24 * 3600
@@ -40,13 +39,13 @@ def wait_for_all() -> None:
 
 
 @contextmanager
-def fail_together(accelerator: Accelerator) -> Iterator[None]:
+def fail_together(rank: int, processes: int) -> Iterator[None]:
     """When one process fails, all end with its error, even those waiting in a collective."""
-    if accelerator.num_processes == 1:
+    if processes == 1:
         yield
         return
     store = _connect()
-    run = store.add(f"runs/{accelerator.process_index}", 1)
+    run = store.add(f"runs/{rank}", 1)
     key = f"failure/{run}"
     finished = threading.Event()
 
@@ -65,7 +64,7 @@ def fail_together(accelerator: Accelerator) -> Iterator[None]:
         raise
     except Exception as error:
         finished.set()
-        own = f"Process {accelerator.process_index}: {error}"
+        own = f"Process {rank}: {error}"
         first = own
         with suppress(dist.DistError):
             first = store.compare_set(key, "", own).decode()

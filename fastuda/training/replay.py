@@ -1,4 +1,4 @@
-"""Runs one phase's step as CUDA graphs."""
+"""Runs one stage's step as CUDA graphs."""
 
 import gc
 import warnings
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from fastuda.kernels.graphs import Recording
-from fastuda.pipelines.loader import Inputs, to_device
+from fastuda.loaders.loader import Inputs, to_device
 
 # Compilation, cuDNN's search and lazy allocations happen in these. They are real steps.
 EAGER_STEPS = 3

@@ -89,7 +89,7 @@ def test_a_mistake_gets_one_line_before_any_work(words, message, domains, tmp_pa
 
 
 def test_a_missing_back_end_is_an_error(toy, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastuda.backends.find_spec", lambda name: None)
+    monkeypatch.setattr("fastuda.runtime.libraries.find_spec", lambda name: None)
     assert "pip install nvidia-dali" in cli("train", *as_options(toy), "--loader", "dali", "--out", tmp_path).err
     assert "pip install faiss-gpu" in cli("train", *as_options(toy), "--knn", "faiss", "--out", tmp_path).err
 
@@ -165,7 +165,7 @@ def test_the_demo(tmp_path):
 
 
 def test_doctor(monkeypatch):
-    from fastuda.backends import OPTIONAL, installed
+    from fastuda.runtime.libraries import OPTIONAL, installed
 
     monkeypatch.setenv("PYTHONPATH", child_environment()["PYTHONPATH"])
     monkeypatch.setitem(OPTIONAL, "mlflow", ("not_installed", "mlflow"))
@@ -177,6 +177,6 @@ def test_doctor(monkeypatch):
 
 
 def test_doctor_names_what_fails(monkeypatch):
-    monkeypatch.setattr("fastuda.diagnosis.failed_parts", lambda parts, device: {next(parts): "no kernel image"})
+    monkeypatch.setattr("fastuda.api.doctor.failed_parts", lambda parts, device: {next(parts): "no kernel image"})
     done = cli("doctor")
     assert (done.code, "no kernel image" in done.out, "failed for torch" in done.err) == (1, True, True)

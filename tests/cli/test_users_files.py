@@ -14,7 +14,7 @@ from PIL import Image
 
 import fastuda
 from fastuda import FastudaError
-from fastuda.text import command
+from fastuda.runtime.text import command
 from tests.support import COLORS, as_options, child_environment, cli, make_domain
 
 

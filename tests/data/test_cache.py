@@ -16,7 +16,7 @@ from fastuda.data.files import read_files
 from fastuda.data.images import Decoder, decode
 from fastuda.data.readers import read_index
 from fastuda.data.store import open_domain
-from fastuda.errors import UnreadableImages
+from fastuda.runtime.errors import UnreadableImages
 from tests.support import cli, make_domain, picture
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 import fastuda
 from fastuda.data.images import decode, value_span
 from fastuda.data.ranges import Range, choose, domain_span, fit, fit_together
-from fastuda.errors import UnreadableImages
+from fastuda.runtime.errors import UnreadableImages
 from tests.support import picture
 
 LEVELS = np.asarray(picture(0, (24, 24)))

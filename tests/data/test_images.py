@@ -5,8 +5,8 @@ import pytest
 import torch
 from PIL import Image
 
-from fastuda.errors import UnreadableImages
-from fastuda.pipelines.choose import make_decoder
+from fastuda.loaders.choose import make_decoder
+from fastuda.runtime.errors import UnreadableImages
 from tests.support import needs_dali, picture
 
 BASE = picture(0, (48, 48))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fastuda.data.classes import Classes
 from fastuda.data.readers import read_index
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 from tests.support import SHARED, needs_shared
 
 CLEAN = {"cat/a.jpg": "cat", "cat/b c, é.PNG": "cat", "hot dog/d.jpeg": "hot dog"}

@@ -56,7 +56,7 @@ def test_a_report_without_labels_or_images(toy, tmp_path):
 
 
 def test_many_classes_get_a_picture(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastuda.reporting.TABLE_CLASSES", 2)
+    monkeypatch.setattr("fastuda.api.report.TABLE_CLASSES", 2)
     assert 'class="picture"' in fastuda.report(trained, out=tmp_path / "r.html").read_text()
 
 

@@ -46,7 +46,7 @@ def test_compiles_without_spills(architecture):
 
 @pytest.mark.parametrize("name", ["cross_correlation", "instance_correlation", "mcc", "leco"])
 def test_operators_keep_pytorchs_contract(name, kernel_device):
-    import fastuda.kernels.ops  # noqa: F401
+    import fastuda.kernels.fused_losses  # noqa: F401
 
     a, b = (torch.rand(5, 6, device=kernel_device, requires_grad=True) for _ in range(2))
     arguments = {
@@ -62,14 +62,14 @@ def test_operators_keep_pytorchs_contract(name, kernel_device):
 
 @pytest.mark.gpu
 def test_the_instance_loss_at_visdas_size():
-    from fastuda.kernels import ops
+    from fastuda.kernels import fused_losses
     from fastuda.losses import plain
 
     z, neighbors, bank = (torch.randn(rows, 256, device="cuda") for rows in (32, 32, 152_397))
     z.requires_grad_()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    value = ops.instance_correlation(z, neighbors, bank, 0.1, 11)
+    value = fused_losses.instance_correlation(z, neighbors, bank, 0.1, 11)
     (gradient,) = torch.autograd.grad(value, z)
     assert torch.cuda.max_memory_allocated() - before <= 32e6
     expected = plain.instance_correlation(z.double(), neighbors.double(), bank.double(), 0.1, 11)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastuda import losses
-from fastuda.backends import installed
+from fastuda.runtime.libraries import installed
 from tests import formulas
 from tests.support import child_environment
 

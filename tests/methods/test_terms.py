@@ -6,16 +6,15 @@ import math
 import pytest
 import torch
 
-from fastuda.config import make_config
-from fastuda.errors import FastudaError
-from fastuda.memory.search import torch_search
-from fastuda.methods import Context, Embeddings, Outputs, Survey
-from fastuda.methods.registry import check_method, known_terms, term_options
+from fastuda.methods import Embeddings
+from fastuda.methods.registry import check_method, known_terms
 from fastuda.models.network import View
+from fastuda.recipes.settings import make_config
+from fastuda.runtime.errors import FastudaError
 from tests import formulas
 from tests.formulas import entropy, unit
+from tests.methods.support import SOURCES, TARGETS, B, T, context, outputs, survey
 
-B, SOURCES, TARGETS, T = 12, 30, 20, 0.3
 REVERSAL = 2 / (1 + math.exp(-10 * T)) - 1
 
 
@@ -127,6 +126,21 @@ def afn(term, out, seen):
     return sum(((each - (each.detach() + 1)) ** 2).mean() for each in lengths)
 
 
+def daln(term, out, seen):
+    classifier = term.context.network.head.classifier
+    source, target = (classifier(reversed_gradient(view.z, term)).softmax(1) for view in (out.source, out.weak))
+    return -(torch.linalg.matrix_norm(source, "nuc") - torch.linalg.matrix_norm(target, "nuc")) / B
+
+
+def shot(term, out, seen):
+    p, labels = out.weak.p, formulas.shot_labels(*seen.target())[out.target_index]
+    return entropy(p).mean() - entropy(p.mean(0)) - 0.3 * pick(p, labels).log().mean()
+
+
+def mcd(term, out, seen):
+    return (out.weak.p - term.second(out.weak.z).softmax(1)).abs().sum() / out.weak.p.numel()
+
+
 DEFINITIONS = {
     "ncl": ncl,
     "leco": leco,
@@ -136,7 +150,8 @@ DEFINITIONS = {
     **dict.fromkeys(["dann", "cdan"], adversarial),
     **dict.fromkeys(["dan", "jan"], mmd),
     **dict.fromkeys(["pl", "fixmatch"], pseudo_labels),
-    **{"mdd": mdd, "atdoc": atdoc, "bnm": bnm, "afn": afn},
+    **{"mdd": mdd, "atdoc": atdoc, "bnm": bnm, "afn": afn, "daln": daln, "shot": shot, "mcd": mcd},
+    "adda": lambda term, out, seen: -term.discriminator(out.weak.z).sigmoid().log().mean(),
 }
 ABLATIONS = [
     *(("ncl", each) for each in [{"semantic": 0}, {"instance": 0}, {"weighted": False}, {"view": "weak"}, {"k": 50}]),
@@ -147,7 +162,10 @@ ABLATIONS = [
 
 
 def test_every_term_has_a_definition():
-    assert {name for name, term in known_terms().items() if term.__module__.startswith("fastuda")} == DEFINITIONS.keys()
+    assert {name for name, term in known_terms().items() if term.__module__.startswith("fastuda")} == {
+        *DEFINITIONS,
+        "can",
+    }  # whose streams are its own; see test_staged.py
 
 
 @pytest.mark.parametrize("classes", [3, 31])
@@ -155,22 +173,27 @@ def test_every_term_has_a_definition():
 def test_value_and_gradient(name, options, classes, device):
     torch.manual_seed(classes)
     kind = known_terms()[name]
-    term = kind(kind.Options(**options), Context(classes, SOURCES, TARGETS, B, torch_search))
+    term = kind(kind.Options(**options), context(classes))
     exact_term = copy.deepcopy(term).double()
+    exact_term.context.network.double()
+    term.context.network.to(device)
     source_z, target = unit(torch.randn(SOURCES, 256)), unit(torch.randn(TARGETS, 256))
     target = Embeddings(target, (3 * torch.randn(TARGETS, classes)).softmax(1))
-    seen = Survey(lambda: source_z, lambda: target)
+    seen = survey(source_z, target)
     tensors = [torch.randn(3, B, 256), torch.randn(3, B, 256), 4 * torch.randn(3, B, classes)]
     integers = torch.randint(classes, (B,)), torch.randint(SOURCES, (B,)), torch.randint(TARGETS, (B,))
 
     def evaluate(function, module, dtype, where):
         leaves = [tensor.to(where, dtype).clone().requires_grad_() for tensor in tensors]
         views = tuple(View(*parts) for parts in zip(*leaves, strict=True))
-        value = function(Outputs(views, *(each.to(where) for each in integers), torch.tensor(T, device=where)))
-        gradients = torch.autograd.grad(1.7 * value, [*leaves, *module.parameters()], materialize_grads=True)
+        weights = [
+            each for part in (module, module.context.network) for each in part.parameters() if each.requires_grad
+        ]
+        value = function(outputs(views, *(each.to(where) for each in integers)))
+        gradients = torch.autograd.grad(1.7 * value, [*leaves, *weights], materialize_grads=True)
         return value.cpu().double(), [gradient.cpu().double() for gradient in gradients]
 
-    term.to(device).begin(seen)
+    getattr(term.to(device), "label", term.begin)(seen)
     value, gradients = evaluate(lambda out: sum(term(out).values()), term, torch.float32, device)
     exact, wanted = evaluate(lambda out: DEFINITIONS[name](exact_term, out, seen), exact_term, torch.float64, "cpu")
     torch.testing.assert_close(value, exact, rtol=1e-4, atol=1e-6)
@@ -184,6 +207,7 @@ def test_value_and_gradient(name, options, classes, device):
     [
         ("nlc", "Unknown method 'nlc'"),
         ("ncl+", "Unknown method ''"),
+        ("ncl+shot", "shot has stages of its own"),
         ("mcc+mcc", "twice"),
         ("source+ncl", "no adaptation"),
         ("dann+cdan", "cdan already includes dann"),
@@ -199,16 +223,16 @@ def test_a_senseless_method_is_refused_with_the_reason(method, reason):
 def test_cautious_ncl_leaves_an_empty_class_empty(counts, cautious):
     torch.manual_seed(0)
     kind = known_terms()["ncl"]
-    term = kind(kind.Options(cautious=True), Context(3, SOURCES, TARGETS, B, torch_search))
+    term = kind(kind.Options(cautious=True), context(3))
     p = (4 * torch.eye(3).repeat_interleave(torch.tensor(counts), 0)).softmax(1)
-    term.begin(Survey(lambda: torch.randn(SOURCES, 256), lambda: Embeddings(torch.randn(TARGETS, 256), p)))
+    term.begin(survey(torch.randn(SOURCES, 256), Embeddings(torch.randn(TARGETS, 256), p)))
     z, logits, index = torch.randn(B, 256), torch.randn(B, 3), torch.arange(B)
     logits[:, 2] = -20
-    values = term(Outputs((View(z, z, logits.requires_grad_()),) * 3, index, index, index, torch.tensor(T)))
+    values = term(outputs((View(z, z, logits.requires_grad_()),) * 3, index, index, index))
     (gradient,) = torch.autograd.grad(values["semantic"], logits)
     assert (values["instance"] == 0) == (gradient[:, 2].abs().max() < 1e-6) == cautious
 
 
 def test_ncl_needs_a_level():
     with pytest.raises(FastudaError, match="does nothing"):
-        term_options(make_config({"source": "s", "target": "t", "ncl.semantic": 0, "ncl.instance": 0}))
+        make_config({"source": "s", "target": "t", "ncl.semantic": 0, "ncl.instance": 0}).term_options()

@@ -3,10 +3,9 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from fastuda.config import OptimizerConfig
-from fastuda.errors import FastudaError
 from fastuda.models.backbone import feature_width, make_backbone
-from fastuda.training.optimizer import resolve_optimizer
+from fastuda.runtime.errors import FastudaError
+from fastuda.training.optimizer import OptimizerConfig, resolve_optimizer
 
 
 @pytest.mark.parametrize("suffix", [".pth", ".safetensors"])

@@ -1,15 +1,14 @@
 import pytest
 
-from fastuda.api import layered_config
-from fastuda.methods.registry import term_options
+from fastuda.api.sweeps.grid import benchmark_tasks
+from fastuda.api.train import layered_config
 from fastuda.recipes import read_benchmark
-from fastuda.sweeps.grid import benchmark_tasks
 from tests.support import SHARED, needs_shared
 
 
 def resolved(recipe, method, **given):
     config = layered_config(recipe, {"source": "s", "target": "t", "method": method, **given})
-    return config, term_options(config)
+    return config, config.term_options()
 
 
 @pytest.mark.parametrize(
@@ -73,13 +72,11 @@ def test_the_data_sets_own_layouts(recipe, layout, tasks, tmp_path):
 
 @needs_shared
 def test_office31_from_its_lists():
-    from fastuda.data.task import read_task
 
     data = SHARED / "office31"
     (given,) = benchmark_tasks(
         read_benchmark("office31"), ["dslr:webcam"], data, SHARED / "lists" / "office31"
     ).values()
-    task = read_task(
-        layered_config("office31", given | {"replace_prefix": f"/data/office/domain_adaptation_images={data}"})
-    )
+    swap = f"/data/office/domain_adaptation_images={data}"
+    task = layered_config("office31", given | {"replace_prefix": swap}).read_task()
     assert (len(task.source), len(task.target), task.classes.names[0]) == (498, 795, "back_pack")

@@ -6,10 +6,10 @@ from statistics import mean, stdev
 import pytest
 
 import fastuda
-from fastuda.errors import Interrupted
+from fastuda.api.sweeps.grid import Entry
+from fastuda.api.sweeps.results import Results
 from fastuda.recipes import read_benchmark
-from fastuda.sweeps.grid import Entry
-from fastuda.sweeps.results import Results
+from fastuda.runtime.errors import Interrupted
 from fastuda.training.loop import Loop
 from tests.support import as_options, child_environment, cli
 
@@ -17,7 +17,7 @@ from tests.support import as_options, child_environment, cli
 def test_a_sweep_continues_after_a_stop_and_skips_what_is_finished(toy, tmp_path, monkeypatch):
     grid = {"methods": ["source", "ncl"], "seeds": [0, 1], "vary": {"ncl.k": [2, 4]}, "out": tmp_path}
     with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(Loop, "_agreed", lambda loop, _: signal.SIGTERM * (loop.config.method == "ncl"))
+        patch.setattr(Loop, "_agreed", lambda loop, _: signal.SIGTERM * ("ncl" in loop.engine.step.trained["terms"]))
         fastuda.sweep(**grid, **toy)
     words = ["sweep", "--methods=source,ncl", "--seeds=0,1", "--vary=ncl.k=2,4", *as_options(toy), "--out", tmp_path]
     done = cli(*words)
@@ -36,7 +36,7 @@ def test_a_sweep_continues_after_a_stop_and_skips_what_is_finished(toy, tmp_path
 
 
 def test_one_job_a_gpu(toy, tmp_path, monkeypatch):
-    from fastuda.sweeps import runner
+    from fastuda.api.sweeps import runner
 
     given, run = [], runner.subprocess.run
     monkeypatch.setenv("PYTHONPATH", child_environment()["PYTHONPATH"])

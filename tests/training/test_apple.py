@@ -46,18 +46,18 @@ def has_kernel():
     return check
 
 
-@pytest.mark.parametrize("method", [ALL, "dann+dan+entmin"], ids=["most", "rest"])
+@pytest.mark.parametrize("method", [ALL, "dann+dan+entmin", "can"], ids=["most", "rest", "can"])
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
-def test_every_operator_of_a_step_has_a_kernel(make_trainer, has_kernel, monkeypatch, method, optimizer):
+def test_every_operator_of_a_step_has_a_kernel(make_rig, has_kernel, monkeypatch, method, optimizer):
     resnet = {"backbone": "resnet18", "pretrained": False, "optimizer.name": optimizer}
-    trainer, phase = make_trainer(method, **resnet, **FAST)
-    inputs, bad = trainer.load(phase, 0), trainer.load(phase, 1)
-    trainer.step.trained.train()
+    rig = make_rig(method, **resnet, **FAST)
+    inputs, bad = rig.load(0), rig.load(1)
+    rig.step.trained.train()
     with monkeypatch.context() as patch, Apple() as apple:
-        patch.setattr(type(trainer.accelerator), "device", PretendDevice("cpu"))
-        trainer.step(phase.terms, inputs)
-        stepped = trainer.job.model.network.head.bottleneck.weight.clone()
-        trainer.step(phase.terms, bad | {"views": bad["views"] * torch.nan})
-    assert torch.equal(trainer.job.model.network.head.bottleneck.weight, stepped)
+        patch.setattr(rig.step.team, "device", PretendDevice("cpu"))
+        rig.step(rig.stage, inputs)
+        stepped = rig.job.model.network.head.bottleneck.weight.clone()
+        rig.step(rig.stage, bad | {"views": bad["views"] * torch.nan})
+    assert torch.equal(rig.job.model.network.head.bottleneck.weight, stepped)
     assert any(name.startswith("_fused_") for name in apple.operators)
     assert [name for name in apple.operators if not has_kernel(name)] == []

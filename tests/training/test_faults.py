@@ -14,11 +14,11 @@ from filelock import FileLock
 
 import fastuda
 from fastuda import FastudaError
-from fastuda.errors import Interrupted
+from fastuda.loaders.loader import Loader
 from fastuda.methods import Term
-from fastuda.pipelines.loader import Loader
-from fastuda.storage import read_tensors
-from fastuda.training.trainer import Trainer
+from fastuda.runtime.errors import Interrupted
+from fastuda.runtime.storage import read_tensors
+from fastuda.training.engine import Engine
 from tests.support import picture
 
 METHOD = "ncl+cdan+atdoc"
@@ -41,15 +41,15 @@ def stored(folder):
 
 def fail_at(step, action, settings, error=FastudaError, match=None):
     """Train with `action` injected where the batch of `step`, counted from 0, is loaded."""
-    load = Trainer.load
+    load = Engine.load
 
-    def faulty(self, phase, number):
+    def faulty(self, stage, draw, number):
         if number == step:
             action()
-        return load(self, phase, number)
+        return load(self, stage, draw, number)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(error, match=match):
-        patch.setattr(Trainer, "load", faulty)
+        patch.setattr(Engine, "load", faulty)
         fastuda.train(**settings)
 
 
@@ -162,7 +162,7 @@ def test_running_out_of_memory(settings, undisturbed, action):
 
 @pytest.mark.parametrize("fault", ["died", "gave nothing"])
 def test_a_loader_worker_that_dies_or_hangs(settings, undisturbed, monkeypatch, fault):
-    from fastuda import threads
+    from fastuda.runtime import threads
 
     monkeypatch.setattr(Loader, "ahead", lambda self, work, items: threads.prefetch(work, items, 2))
     release = threading.Event()
@@ -199,7 +199,7 @@ class Hiccups(Term, name="hiccups"):
 def test_a_loss_that_stays_non_finite_stops_the_run_and_is_named(settings):
     with pytest.raises(FastudaError, match=r"The loss of sours\.value was not finite"):
         fastuda.train(**settings | {"method": "ncl+sours"})
-    tensors, header = read_tensors(max((settings["out"] / "checkpoints").iterdir()), 1)
+    tensors, header = read_tensors(max((settings["out"] / "checkpoints").iterdir()), 2)
     assert header["step"] == 8
     assert all(tensor.isfinite().all() for tensor in tensors.values())
     assert not (settings["out"] / "model.safetensors").exists()
@@ -215,7 +215,7 @@ def test_one_bad_step_is_skipped(settings):
 def test_resuming_keeps_a_rebalanced_plan(settings, tmp_path, capsys):
     settings |= {"target": settings["target"] / "red", "rebalance": True, "steps": 30}
     interrupt(20, settings)
-    assert "lopsided" in capsys.readouterr().err
+    assert "drawn evenly" in capsys.readouterr().err
     resumed = fastuda.train(**settings)
     assert stored(resumed.folder) == stored(fastuda.train(**settings | {"out": tmp_path / "b"}).folder)
     assert stored(resumed.folder) != stored(

@@ -9,9 +9,10 @@ import pytest
 import torch
 
 import fastuda
-from fastuda import FastudaError, vetting
-from fastuda.backends import PLAIN, installed
-from fastuda.training import picking
+from fastuda import FastudaError
+from fastuda.api.backends import isolation, picking
+from fastuda.api.backends.choices import PLAIN
+from fastuda.runtime.libraries import installed
 from tests.support import needs_dali, needs_faiss
 from tests.training.pretend import pretend_cuda_graphs
 from tests.training.test_faults import interrupt
@@ -23,11 +24,11 @@ METHOD = "ncl+mcc+leco"
 # A part, the function to break, its replacement, and the cause that the user must be told.
 BREAKS = [
     ("losses=triton", "triton.runtime.interpreter.InterpretedFunction.run", "fail('no C compiler')", "no C compiler"),
-    ("loader=triton", "fastuda.pipelines.triton_loader.render_views", "wrap(lambda views: views.flip(3))", "differ"),
-    ("loader=dali", "fastuda.pipelines.dali_loader.argument_tables", "wrap(lambda tables: tables * 0)", "differ"),
-    ("decoder=dali", "fastuda.pipelines.dali_decoder.decode_graph", "fail('no nvJPEG')", "no nvJPEG"),
+    ("loader=triton", "fastuda.loaders.triton_loader.render_views", "wrap(lambda views: views.flip(3))", "differ"),
+    ("loader=dali", "fastuda.loaders.dali_loader.argument_tables", "wrap(lambda tables: tables * 0)", "differ"),
+    ("decoder=dali", "fastuda.loaders.dali_decoder.decode_graph", "fail('no nvJPEG')", "no nvJPEG"),
     ("knn=faiss", "faiss.knn", "lambda *_, **__: os.abort()", "crashed: Aborted"),
-    ("precision=bf16", "fastuda.training.selftests.autocast", "fail('no bf16')", "no bf16"),
+    ("precision=bf16", "fastuda.api.backends.selftests.autocast", "fail('no bf16')", "no bf16"),
     ("compile=true", "torch.compile", "fail('no C++ compiler')", "no C++ compiler"),
     ("cuda_graphs=true", "torch.cuda.Stream", "fail('no streams')", "no streams"),
 ]
@@ -66,7 +67,7 @@ def offer(monkeypatch):
 @pytest.fixture
 def break_everywhere(tmp_path, monkeypatch):
     """In this process, and in the children that run the self-tests."""
-    monkeypatch.setattr(vetting, "_passed", set())
+    monkeypatch.setattr(isolation, "_passed", set())
 
     def start(target, replacement):
         code, names = BREAKER.format(target=target, replacement=replacement), {}
@@ -137,15 +138,15 @@ def test_a_hang_fails_and_a_busy_gpu_does_not(monkeypatch, tmp_path):
     (tmp_path / "python").write_text(
         "#!/bin/sh\nshift 4\nfor part; do case $part in\n"
         "hangs) exec sleep 99;; busy) echo 'device is busy or unavailable' >&2; exit 1;;\n"
-        f"stopped) exec {sys.executable} -c 'raise KeyboardInterrupt';; *) echo '{vetting.PASSED}';; esac; done\n"
+        f"stopped) exec {sys.executable} -c 'raise KeyboardInterrupt';; *) echo '{isolation.PASSED}';; esac; done\n"
     )
     os.chmod(tmp_path / "python", 0o755)
     monkeypatch.setattr("sys.executable", tmp_path / "python")
-    monkeypatch.setattr(vetting, "TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(isolation, "TIMEOUT_SECONDS", 1)
     cpu = torch.device("cpu")
-    assert vetting.failed_parts(["fine", "hangs", "busy", "good"], cpu) == {"hangs": "no answer in 1 s"}
+    assert isolation.failed_parts(["fine", "hangs", "busy", "good"], cpu) == {"hangs": "no answer in 1 s"}
     with pytest.raises(KeyboardInterrupt):
-        vetting.failed_parts(["stopped"], cpu)
+        isolation.failed_parts(["stopped"], cpu)
 
 
 @pytest.fixture
@@ -183,12 +184,12 @@ def test_a_term_that_cannot_be_captured(toy, offer, passes_self_tests, tmp_path,
 
 
 @pytest.mark.parametrize(("images", "compiled_steps"), [(1000, 0), (100, 8), (32, 12)])
-def test_only_phases_that_repay_it_are_compiled(images, compiled_steps, toy, offer, passes_self_tests, tmp_path):
+def test_only_stages_that_repay_it_are_compiled(images, compiled_steps, toy, offer, passes_self_tests, tmp_path):
     """The warm-up has 32 images, and the rest 192."""
     offer({"compile": ["auto"]})
     spies = []
     with (
-        mock.patch("fastuda.training.trainer.images_that_repay_compiling", return_value=images),
+        mock.patch("fastuda.api.assembly.images_that_repay_compiling", return_value=images),
         mock.patch("torch.compile", lambda function, dynamic: spies.append(mock.Mock(wraps=function)) or spies[-1]),
     ):
         run = fastuda.train(**toy, out=tmp_path)

@@ -16,7 +16,7 @@ def test_two_processes_match_one_wait_for_the_slower_and_fail_together(toy, tmp_
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     alone = two_processes.one_step_of_each_term(toy)
-    assert len(alone) == 16
+    assert len(alone) == 21
     torch.testing.assert_close(first, alone, rtol=1e-3, atol=1e-4)
 
     assert (tmp_path / "slow" / "metrics.json").exists(), done.stderr

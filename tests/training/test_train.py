@@ -12,7 +12,7 @@ from torch import nn
 
 import fastuda
 from fastuda import FastudaError
-from fastuda.training.feed import split_source
+from fastuda.api.data import split_source
 from fastuda.training.runner import Runner
 from tests.support import COLORS, SHARED, as_options, cli, make_domain, needs_dali, needs_faiss
 
@@ -92,8 +92,8 @@ def test_the_fast_paths_follow_the_plain_one_on_office31(tmp_path, kernel_device
     assert losses("triton", "faiss", "triton") == pytest.approx(plain, rel=0.01)
 
 
-def test_the_rate_leaves_out_the_steps_that_set_a_phase_up(toy, tmp_path, monkeypatch):
-    """By a clock on which the first step of each phase takes 100 s, and any other 1 s."""
+def test_the_rate_leaves_out_the_steps_that_set_a_stage_up(toy, tmp_path, monkeypatch):
+    """By a clock on which the first step of each stage takes 100 s, and any other 1 s."""
     now, take = [0], Runner.__call__
 
     def slow_at_first(runner, *arguments):
@@ -167,7 +167,7 @@ def test_fine_tuning_a_vit_in_bf16(toy, tmp_path):
 
 @pytest.mark.parametrize("images", [1, 3])
 @pytest.mark.parametrize("frozen", [False, True])
-def test_tiny_and_lopsided_data(toy, tmp_path, images, frozen):
+def test_tiny_and_uneven_data(toy, tmp_path, images, frozen):
     source = make_domain(tmp_path / "s", 1, seed=0, colors={name: COLORS[name] for name in ("red", "blue")})
     target = make_domain(tmp_path / "t", images, seed=1, colors={"red": COLORS["red"]})
     settings = {"source": source, "target": target, "batch_size": 32, "freeze_backbone": frozen}

@@ -13,28 +13,30 @@ import torch.distributed as dist
 from torch import nn
 
 import fastuda
-from fastuda.config import make_config
+from fastuda.api import assembly
+from fastuda.evaluation import inference
 from fastuda.methods.registry import known_terms
-from fastuda.training import trainer as trainer_module
-from fastuda.training.job import make_job
-from fastuda.training.launch import make_accelerator
-from fastuda.training.trainer import Trainer
+from fastuda.training.engine import Engine
+from tests.training.rig import Rig
+
+
+def fix_batch_norm(job):
+    """It would see half the batch."""
+    for layer in job.model.network.backbone.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.eval().train = lambda mode, layer=layer: layer
 
 
 def one_step_of_each_term(settings):
     results = {}
     for method in ["source", *(name for name, term in known_terms().items() if term.__module__.startswith("fastuda"))]:
         unsure = {f"{method}.threshold": 0.4} if method in ("pl", "fixmatch") else {}
-        job = make_job(make_config(settings | {"method": method, "warmup": 0} | unsure))
-        for layer in job.model.network.backbone.modules():
-            if isinstance(layer, nn.BatchNorm2d):  # frozen: it would see half the batch
-                layer.eval().train = lambda mode, layer=layer: layer
-        trainer = Trainer(job, make_accelerator(job.config))
-        trainer.begin(trainer.phases()[0])
-        trainer.step.count += 6  # so that ramps are above zero
-        (values,) = trainer.run(trainer.phases()[0], range(6, 7))
-        gradients = {name: parameter.grad for name, parameter in trainer.step.trained.named_parameters()}
-        results[method] = {"values": values, "gradients": gradients, "state": trainer.step.terms.state_dict()}
+        rig = Rig(settings | {"method": method} | unsure, fix_batch_norm)
+        rig.step.count += 6  # so that ramps are above zero
+        (values,) = rig.run(range(6, 7))
+        # From zero, the optimizer's momentum is made of every update's gradients.
+        state = {name: tensor for name, tensor in rig.step.state().items() if not name.startswith("model.backbone")}
+        results[method] = {"values": values, "state": state}
     return results
 
 
@@ -52,22 +54,24 @@ def outlast_the_collectives_timeout(settings, out):
 
     delayed = set()
     dist.distributed_c10d._set_pg_timeout(timedelta(seconds=2))
-    slow = {name: slowly(getattr(trainer_module, name)) for name in ("open_feed", "center_plan")}
-    with mock.patch.multiple(trainer_module, **slow):
+    with (
+        mock.patch.object(assembly, "open_images", slowly(assembly.open_images)),
+        mock.patch.object(inference, "center_plan", slowly(inference.center_plan)),
+    ):
         fastuda.train(**settings, method="source", out=out / "slow")
     dist.distributed_c10d._set_pg_timeout(timedelta(minutes=5))
     assert len(delayed) == (2 if dist.get_rank() == 0 else 0)
 
 
 def fail_on_the_last_process(settings, out):
-    load = Trainer.load
+    load = Engine.load
 
-    def faulty(trainer, phase, step):
-        if step == 7 and trainer.accelerator.is_last_process:
+    def faulty(engine, stage, draw, step):
+        if step == 7 and engine.step.team.rank == 1:
             raise MemoryError
-        return load(trainer, phase, step)
+        return load(engine, stage, draw, step)
 
-    Trainer.load = faulty
+    Engine.load = faulty
     fastuda.train(**settings, checkpoint_every=2, out=out / "run")
 
 

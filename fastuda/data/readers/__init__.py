@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from fastuda.data.index import SUFFIXES, Index, make_index
 from fastuda.data.readers.folders import read_folder
 from fastuda.data.readers.lists import read_list
-from fastuda.errors import FastudaError
-from fastuda.storage import PathLike, user_path
+from fastuda.runtime.errors import FastudaError
+from fastuda.runtime.storage import PathLike, user_path
 
 
 def read_index(

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from fastuda.data.index import SUFFIXES
-from fastuda.errors import FastudaError, some
+from fastuda.runtime.errors import FastudaError, some
 
 # Headings are compared in lower case, letters only. An earlier group wins over a later one.
 PATH_HEADINGS = (

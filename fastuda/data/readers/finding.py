@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from fastuda.data.index import SUFFIXES
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 
 
 class Finder:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from fastuda.console import warn
 from fastuda.data.index import SUFFIXES, Index, check_image_count, make_index
-from fastuda.errors import some
+from fastuda.runtime.console import warn
+from fastuda.runtime.errors import some
 
 CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 SPLIT = re.compile(

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from fastuda.console import warn
 from fastuda.data.classes import match_key
 from fastuda.data.index import Index, clean_name, make_index
 from fastuda.data.readers.columns import MISSING, Listing
 from fastuda.data.readers.finding import Finder
 from fastuda.data.readers.numbers import WHOLE_NUMBER, index_numbered
 from fastuda.data.readers.rows import read_rows
-from fastuda.errors import FastudaError
+from fastuda.runtime.console import warn
+from fastuda.runtime.errors import FastudaError
 
 EXPONENT = re.compile(r"-?\d\.\d+[eE]\+0\d")  # as NumPy and spreadsheets write a whole number
 # These can be classes, but not among numbers.

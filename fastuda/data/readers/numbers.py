@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fastuda.data.index import Index, clean_name, make_index
 from fastuda.data.readers.columns import Listing
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,18})(?:[.,]0{1,2})?")
 # Folders are classes if this share of the rows has its folder's usual number. The rest are corrections.

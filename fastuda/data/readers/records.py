@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fastuda.data.readers.columns import Listing, Record, read_columns
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 
 OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
 

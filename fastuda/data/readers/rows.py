@@ -20,7 +20,7 @@ from fastuda.data.readers.columns import (
     read_columns,
 )
 from fastuda.data.readers.records import OPENING, read_records
-from fastuda.errors import FastudaError
+from fastuda.runtime.errors import FastudaError
 
 MAX_BYTES = 200 * MAX_IMAGES
 HEADER_WITHIN_LINES = 30

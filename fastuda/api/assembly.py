@@ -1,0 +1,88 @@
+"""Builds the engine for a job, giving each part only what it needs."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from fastuda.api.backends.picking import compiling_works, images_that_repay_compiling
+from fastuda.api.data import Images, extract_features, open_images
+from fastuda.api.job import Job
+from fastuda.loaders.streams import Planner
+from fastuda.memory.search import SEARCHES
+from fastuda.methods.schedule import make_schedule
+from fastuda.methods.stage import Stage
+from fastuda.methods.survey import Survey
+from fastuda.methods.term import Context
+from fastuda.models.network import Network
+from fastuda.runtime.devices import keep_freed_memory
+from fastuda.training.embedder import Embedder
+from fastuda.training.engine import Engine, images_a_step
+from fastuda.training.runner import Speedups
+from fastuda.training.step import Step, StepSettings
+from fastuda.training.team import Team
+
+
+class Assembly(NamedTuple):
+    images: Images
+    stages: list[Stage]
+    engine: Engine
+    embed: Embedder
+
+    def survey(self) -> Survey:
+        images, team = self.images, self.engine.step.team
+        return Survey(
+            cache(lambda: self.embed(images.source_rows, team.dtype, keep_p=False).z),
+            cache(lambda: self.embed(images.target_rows, team.dtype)),
+            torch.from_numpy(images.labels[images.source_rows]).to(team.device),
+        )
+
+
+def assemble(job: Job, team: Team) -> Assembly:
+    config = job.config
+    network = _on_device(job.model.network, team, bool(config.sync_batchnorm) and not config.freeze_backbone)
+    if config.freeze_backbone:  # its loader gives features
+        network = Network(nn.Identity(), network.head)
+    images = open_images(job, team.device)
+
+    sizes = (network.head.classes, len(images.source_rows), len(images.target_rows), config.batch_size)
+    context = Context(*sizes, SEARCHES[config.knn], network, config.steps, config.label_smoothing, team.size)
+    stages, modules = make_schedule(job.options, context, config.rebalance)
+    streams = [stream for stage in stages for stream in stage.streams]
+    loader = extract_features(job, images, streams) if config.freeze_backbone else images.loader
+    team.wait()
+
+    labelled = [name for name, dataset in images.datasets.items() if dataset.labels is not None]
+    settings = StepSettings(config.steps, config.optimizer, config.losses, config.fuse_backbone)
+    step = Step(team, network, modules, loader.render, labelled, settings)
+    planner = Planner(
+        images.datasets, config.batch_size, config.image_size, config.augment, config.seed, team.rank, team.size
+    )
+    speedups = Speedups(_compile_from_images(job, stages, team), bool(config.cuda_graphs), job.give_up)
+    return Assembly(images, stages, Engine(step, planner, loader, speedups), Embedder(step, loader))
+
+
+def _on_device(network: Network, team: Team, synchronised: bool) -> Network:
+    if team.device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+        if team.size > 1 and synchronised:
+            from timm.layers import convert_sync_batchnorm
+
+            network.backbone = convert_sync_batchnorm(network.backbone)
+    elif team.device.type == "cpu":
+        keep_freed_memory()
+    network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
+
+
+def _compile_from_images(job: Job, stages: list[Stage], team: Team) -> float:
+    """Settles `compile=auto`, which needs the stages' lengths."""
+    config, least = job.config, 0.0
+    if config.compile == "auto":
+        batches = {stage: images_a_step(stage, config.batch_size // team.size) for stage in stages}
+        least = images_that_repay_compiling(job.model.network.backbone, config, max(batches.values()), team.device)
+        repays = any(len(stage.steps) * batch >= least for stage, batch in batches.items())
+        job.change("compile", repays and compiling_works(config.device))
+    return least if job.config.compile else math.inf

@@ -1,0 +1,1 @@
+"""Turns each `auto` into a back end that works on this machine."""

@@ -1,0 +1,130 @@
+"""A run's settings: typed, frozen and validated before any work starts."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from fastuda.data.task import Task, read_task
+from fastuda.loaders.plan import AugmentConfig
+from fastuda.methods.registry import method_defaults, split_method, term_options
+from fastuda.methods.term import TermOptions
+from fastuda.runtime.errors import FastudaError, unknown
+from fastuda.runtime.sections import Count, Fraction, Section, flatten, validate
+from fastuda.runtime.storage import user_path, utf8_path
+from fastuda.training.optimizer import OptimizerConfig
+
+
+def _absolute(path: Path) -> Path:
+    return utf8_path(Path(os.path.abspath(user_path(path))))
+
+
+def _as_list(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else value
+
+
+def _rising(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] >= pair[1]:
+        raise ValueError("the value for black must be below that for white")
+    return pair
+
+
+Location = Annotated[Path, AfterValidator(_absolute)]
+Switch = Literal["auto"] | bool
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+class Config(Section):
+    """Every setting is described in docs/training.md. `terms` holds each term's own options."""
+
+    source: Location
+    target: Location
+    test: Location | None = None
+    root: Location | None = None
+    replace_prefix: Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
+    unlabelled_target: bool = False
+    pixel_range: Annotated[tuple[float, float], BeforeValidator(_as_list), AfterValidator(_rising)] | None = None
+
+    method: str = "ncl"
+    backbone: str = "resnet50.tv_in1k"
+    weights: Location | None = None
+    pretrained: bool = True
+    freeze_backbone: bool = False
+    image_size: Annotated[int, Field(ge=8, le=2048)] = 224
+
+    steps: Annotated[int, Field(ge=1, le=10**9)] = 10_000
+    batch_size: Annotated[int, Field(ge=2, le=16_384)] = 32
+    warmup: Fraction = 0.3
+    label_smoothing: Fraction = 0.0
+    rebalance: bool = False
+    holdout: Annotated[float, Field(ge=0, le=0.5)] = 0.05
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    loader: Literal["auto", "dali", "torch", "triton"] = "auto"
+    decoder: Literal["auto", "dali", "pillow"] = "auto"
+    losses: Literal["auto", "triton", "torch"] = "auto"
+    knn: Literal["auto", "faiss", "torch"] = "auto"
+    precision: Precision = "auto"
+    fuse_backbone: bool = False
+    compile: Switch = "auto"
+    cuda_graphs: Switch = "auto"
+    sync_batchnorm: Switch = "auto"
+    cache: bool = True
+
+    checkpoint_every: Count = 1000
+    log_every: Count = 10
+    trackers: Annotated[tuple[Literal["tensorboard", "wandb", "mlflow"], ...], BeforeValidator(_as_list)] = ()
+
+    optimizer: OptimizerConfig = OptimizerConfig()
+    augment: AugmentConfig = AugmentConfig()
+    terms: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    @property
+    def term_names(self) -> list[str]:
+        return split_method(self.method)
+
+    def settings(self) -> dict[str, Any]:
+        """The settings as users write them, with each term's options in a section of its own."""
+        values = self.model_dump(mode="json", exclude_none=True)
+        terms = values.pop("terms")
+        return values | terms
+
+    def term_options(self) -> dict[str, TermOptions]:
+        return term_options(self.method, self.terms, self.warmup, self.freeze_backbone)
+
+    def read_task(self) -> Task:
+        return read_task(self.source, self.target, self.test, self.root, self.replace_prefix, self.unlabelled_target)
+
+
+BACKEND_SETTINGS = {
+    *("device", "loader", "decoder", "losses", "knn", "precision"),
+    *("fuse_backbone", "compile", "cuda_graphs", "sync_batchnorm"),
+}
+FROZEN_DEFAULTS = {"steps": 1500, "warmup": 0.2, "label_smoothing": 0.1, "rebalance": True}
+
+
+def completed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Every setting under its dotted key, with defaults for those that are missing."""
+    return flatten(make_config(settings).settings())
+
+
+def make_config(settings: Mapping[str, Any]) -> Config:
+    """Validate nested or dotted settings. A section that is not one of Config's belongs to a term."""
+    values: dict[str, Any] = {}
+    sections: dict[str, dict[str, Any]] = {}
+    for key, value in flatten(settings).items():
+        section, dot, option = key.partition(".")
+        if dot:
+            sections.setdefault(section, {})[option] = value
+        else:
+            values[key] = value
+    if "terms" in values | sections:  # each term's options are in a section of its own name
+        raise unknown("section", "terms", ["optimizer", "augment"])
+    for name in sections.keys() & values.keys():
+        raise FastudaError(f"{name} is given both as one value and as a section.")
+    own = {name: sections.pop(name) for name in list(sections) if name in Config.model_fields}
+    config = validate(Config, {"terms": sections} | own | values)
+    return config.with_defaults(**(FROZEN_DEFAULTS if config.freeze_backbone else {}) | method_defaults(config.method))

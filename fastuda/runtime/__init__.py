@@ -1,0 +1,1 @@
+"""The machine and the plumbing: devices, libraries, threads, the console and atomic files."""
