@@ -13,6 +13,7 @@ from fastuda.data.cache import fingerprint
 from fastuda.data.files import sample_span, under_two_classes
 from fastuda.data.images import decode, read_each
 from fastuda.data.index import UNLABELLED, Integers
+from fastuda.data.memory import Data
 from fastuda.data.ranges import Range, fit_together
 from fastuda.loaders.streams import Planner
 from fastuda.loaders.torch_loader import apply_plan
@@ -41,8 +42,8 @@ class Findings:
 
 
 def check(
-    source: PathLike,
-    target: PathLike,
+    source: Data,
+    target: Data,
     sheet: PathLike | None = "views.png",
     *,
     root: PathLike | None = None,
@@ -111,7 +112,7 @@ def _sheet_output(sheet: Path, config: Config) -> Output:
 
     output = Output(sheet, "a sheet of views", is_sheet, "--sheet")
     output.check()
-    for data in (config.source, config.target):
+    for data in (each for each in (config.source, config.target) if isinstance(each, Path)):
         if sheet.is_relative_to(data) or sheet.resolve().is_relative_to(data.resolve()):
             raise FastudaError(f"{sheet} would count as one of the images of {data}. Give a --sheet outside the data.")
     return output

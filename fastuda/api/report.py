@@ -1,12 +1,14 @@
 """`fastuda.report`: one self-contained HTML page about one run, or several side by side."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fastuda.api.run import Run, load
+from fastuda.data.readers.packs import sample_finder
 from fastuda.evaluation import figures
 from fastuda.runs import files
 from fastuda.runtime.errors import FastudaError, machine_errors
@@ -41,10 +43,10 @@ def report(*runs: PathLike | Run, out: PathLike | None = None) -> Path:
             runs=columns,
             curves={name: figures.curve(logs, name) for name in logged},
             settings={key: [each.get(key, "") for each in settings] for key in keys},
-            thumbnail=figures.thumbnail,
+            thumbnail=partial(figures.thumbnail, sample_finder()),
         )
-        with output.writing() as partial:
-            partial.write_bytes((MARK + html).encode(errors="replace"))
+        with output.writing() as file:
+            file.write_bytes((MARK + html).encode(errors="replace"))
     return page
 
 
@@ -54,7 +56,8 @@ def _without_places(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: Path(value).name if str(value).startswith(os.sep) else value for key, value in kept.items()}
 
 
-def _below(path: str, folder: Path) -> str:
+def _below(path: str, data: object) -> str:
+    folder = str(data)
     return str(Path(path).relative_to(folder)) if Path(path).is_relative_to(folder) else Path(path).name
 
 

@@ -1,15 +1,16 @@
 """A finished run: its metrics, and its model put to use."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import nn
 
-from fastuda.api.classify import classify
-from fastuda.data.index import Index, make_index
+from fastuda.api.classify import classify, outputs
+from fastuda.data.memory import Data
 from fastuda.data.readers import read_index
 from fastuda.evaluation.metrics import Tally
 from fastuda.evaluation.predictions import Prediction, rank, write_predictions
@@ -19,8 +20,6 @@ from fastuda.runs.folder import RunFolder
 from fastuda.runs.model import Model
 from fastuda.runtime.errors import FastudaError, machine_errors
 from fastuda.runtime.storage import PathLike, user_path, utf8_path
-
-Images = PathLike | Sequence[PathLike]
 
 
 class Run:
@@ -49,13 +48,13 @@ class Run:
     def classes(self) -> tuple[str, ...]:
         return self.model.classes.names
 
-    def predict(self, images: Images, top_k: int = 1, **options: Any) -> list[Prediction]:
-        """The `top_k` likeliest classes of each image, in order. `images` is a folder, a list file, or image paths."""
+    def predict(self, images: Data, top_k: int = 1, **options: Any) -> list[Prediction]:
+        """The `top_k` likeliest classes of each image, in order. `images` is any data, on disk or in memory."""
         return list(self.stream(images, top_k, **options))
 
     def stream(
         self,
-        images: Images,
+        images: Data,
         top_k: int = 1,
         *,
         root: PathLike | None = None,
@@ -67,18 +66,26 @@ class Run:
         if top_k < 1:
             raise FastudaError(f"--top-k must be at least 1, not {top_k}.")
         with machine_errors():
-            paths = _index(images, root, replace_prefix).paths
+            paths = read_index(images, root, replace_prefix, labels=False).paths
             for rows, p in classify(self.model, paths, device, precision):
-                yield from rank([paths[row] for row in rows], p, self.classes, top_k)
+                yield from rank([str(paths[row]) for row in rows], p, self.classes, top_k)
 
-    def write_predictions(self, images: Images, out: PathLike, top_k: int = 1, **options: Any) -> int:
+    def probabilities(self, images: Data, **options: Any) -> NDArray[np.float32]:
+        """N x K: a row for each image, in the order of `predict`, and a column for each of `classes`."""
+        return outputs(self.model, images, "p", **options)
+
+    def embed(self, images: Data, **options: Any) -> NDArray[np.float32]:
+        """N x D: the embedding that the classifier reads, for each image in the order of `predict`."""
+        return outputs(self.model, images, "z", **options)
+
+    def write_predictions(self, images: Data, out: PathLike, top_k: int = 1, **options: Any) -> int:
         """Write `path,label,confidence` rows to a CSV file, and return their number."""
         with machine_errors():
             return write_predictions(self.stream(images, top_k, **options), user_path(out))
 
     def evaluate(
         self,
-        data: PathLike,
+        data: Data,
         *,
         root: PathLike | None = None,
         replace_prefix: Sequence[str] = (),
@@ -101,13 +108,6 @@ class Run:
             model = self.model
             export_onnx(model.network, model.preprocessing, (model.ranges or {}).get("target"), self.classes, file)
         return file
-
-
-def _index(images: Images, root: PathLike | None, replace_prefix: Sequence[str]) -> Index:
-    if isinstance(images, str | os.PathLike):
-        return read_index(images, root, replace_prefix, labels=False)
-    paths = [os.path.expanduser(path) for path in images]
-    return make_index("the given paths", paths, [""] * len(paths))
 
 
 def load(run: PathLike, backbone: nn.Module | None = None) -> Run:

@@ -9,6 +9,7 @@ from torch import nn
 
 from fastuda.api.lifecycle import run_training
 from fastuda.api.run import Run
+from fastuda.data.memory import Data
 from fastuda.models.backbone import CUSTOM_BACKBONE
 from fastuda.recipes import recipe_settings
 from fastuda.recipes.idle import refuse_idle_settings, warn_of_idle_settings
@@ -21,8 +22,8 @@ from fastuda.runtime.storage import PathLike, user_path, utf8_path
 
 
 def train(
-    source: PathLike | None = None,
-    target: PathLike | None = None,
+    source: Data = None,
+    target: Data = None,
     *,
     out: PathLike,
     recipe: PathLike | None = None,

@@ -10,7 +10,7 @@ from fastuda.runtime.text import printable
 
 def predict(
     run: options.RunFolder,
-    images: Annotated[Path, Argument(help="A folder, a list or one image.")],
+    images: Annotated[Path, Argument(help="A folder, a table, shards, Parquet or one image.")],
     out: Annotated[Path, Option(help="The CSV file to write.")] = Path("predictions.csv"),
     top_k: Annotated[int, Option(help="Rows an image, likeliest class first.")] = 1,
     root: options.Root = None,

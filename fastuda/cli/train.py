@@ -9,7 +9,7 @@ from fastuda.cli import options
 
 def train(
     out: Annotated[Path, Option(help="A new folder for the run.")],
-    source: Annotated[Path | None, Option(help="Labelled images: class folders, a list or a CSV file.")] = None,
+    source: Annotated[Path | None, Option(help="Labelled images: folders, a table, shards or Parquet.")] = None,
     target: Annotated[Path | None, Option(help="Images to adapt to. Any labels serve only the final score.")] = None,
     method: Annotated[str | None, Option(help="Terms joined by +, such as mcc+leco; or source. Default: ncl.")] = None,
     test: Annotated[Path | None, Option(help="Labelled images to report accuracy on, in place of the target.")] = None,

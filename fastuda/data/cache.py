@@ -101,10 +101,12 @@ def cached_rows(
     fill: Fill,
     batch_rows: int = BATCH_ROWS,
     or_in_memory: bool = True,
+    turns: Integers | None = None,
 ) -> Rows:
     """A row of `shape` for each key. `recipe` names all else that the rows depend on, and `fill` makes missing ones.
 
     Rows that the cache has no room for are kept in memory or, without `or_in_memory`, raise OSError before any work.
+    `turns` gives each key its place in the order of the work, for data that is best read from start to end.
     """
     distinct, first, places = np.unique(keys, return_index=True, return_inverse=True)
     try:
@@ -112,18 +114,19 @@ def cached_rows(
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not or_in_memory:
             raise
-        return Rows.of(_in_memory(title, np.empty((len(keys), *shape), dtype), fill, batch_rows))
+        return Rows.of(uncached_rows(title, np.empty((len(keys), *shape), dtype), fill, batch_rows))
 
-    chunks = []
+    chunks, turn = [], slots if turns is None else turns[first]
     for part, entry in enumerate(entries):
-        wanted = np.sort(slots[parts == part])
-        cuts = np.flatnonzero(np.diff(wanted // CHUNK_ROWS)) + 1
-        chunks += [(entry, each) for each in np.split(wanted, cuts)]
+        own = np.flatnonzero(parts == part)
+        own = own[np.argsort(turn[own])]
+        cuts = np.flatnonzero(np.diff(turn[own] // CHUNK_ROWS)) + 1
+        chunks += [(entry, slots[each], int(turn[each[0]]) // CHUNK_ROWS) for each in np.split(own, cuts)]
     to_build = []
     with progress("Checking the cache", len(distinct), "images") as advance:
         checked = prefetch(lambda chunk: chunk[0].unsound(chunk[1]), chunks, min(cores(), 8))
-        for (entry, wanted), unsound in zip(chunks, checked, strict=True):
-            to_build += [(entry, unsound)] if len(unsound) else []
+        for (entry, wanted, number), unsound in zip(chunks, checked, strict=True):
+            to_build += [(entry, unsound, number)] if len(unsound) else []
             advance(len(wanted))
     _build(title, to_build, lambda some_keys: fill(first[np.searchsorted(distinct, some_keys)]), batch_rows)
     return Rows([entry.rows for entry in entries], parts[places], slots[places])
@@ -188,7 +191,7 @@ def _batches(rows: Integers, size: int) -> list[Integers]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def _in_memory(title: str, array: NDArray[Any], fill: Fill, batch_rows: int) -> NDArray[Any]:
+def uncached_rows(title: str, array: NDArray[Any], fill: Fill, batch_rows: int) -> NDArray[Any]:
     unreadable: dict[str, str] = {}
     with progress(title, len(array), "images") as advance:
         batches = _batches(np.arange(len(array)), batch_rows)
@@ -199,13 +202,13 @@ def _in_memory(title: str, array: NDArray[Any], fill: Fill, batch_rows: int) -> 
 
 
 def _build(
-    title: str, chunks: list[tuple[_Entry, Integers]], fill: Callable[[Keys], NDArray[Any]], batch_rows: int
+    title: str, chunks: list[tuple[_Entry, Integers, int]], fill: Callable[[Keys], NDArray[Any]], batch_rows: int
 ) -> None:
     unreadable: dict[str, str] = {}
 
-    def try_chunk(entry: _Entry, slots: Integers, timeout: int) -> bool:
+    def try_chunk(entry: _Entry, slots: Integers, number: int, timeout: int) -> bool:
         try:
-            with FileLock(entry.folder / f"{slots[0] // CHUNK_ROWS}.lock", timeout=timeout):
+            with FileLock(entry.folder / f"{number}.lock", timeout=timeout):
                 left = entry.unsound(slots)  # another job may have made them meanwhile
                 advance(len(slots) - len(left))
                 batches = _batches(left, batch_rows)
@@ -214,7 +217,7 @@ def _build(
             return False
         return True
 
-    with progress(title, sum(len(slots) for _, slots in chunks), "images") as advance:
+    with progress(title, sum(len(slots) for _, slots, _ in chunks), "images") as advance:
         for timeout in (0, -1):  # first take the chunks that nobody holds, then wait for the rest
             chunks = [chunk for chunk in chunks if not try_chunk(*chunk, timeout)]
     if unreadable:

@@ -1,7 +1,6 @@
 """What a data set's files hold, found once for each file: a hash of its bytes, and the span of its values."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,12 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fastuda.data.cache import Keys, cached_rows, fingerprint
+from fastuda.data.cache import Keys, cached_rows, fingerprint, uncached_rows
 from fastuda.data.images import UNREADABLE, read_each, value_span
 from fastuda.data.index import Index, Integers
 from fastuda.data.ranges import Range, domain_span
+from fastuda.data.samples import Sample, any_sample, file_stamp, open_bytes
 
 SAMPLE = 256
+FILES_AT_ONCE = 1024
 FACTS = np.dtype([("digest", np.uint64), ("span", np.float32, 2)])
 
 
@@ -55,30 +56,36 @@ def sample_span(paths: Sequence[str]) -> tuple[Range | None, int]:
 
 
 def _facts(path: str) -> tuple[int, tuple[float, float]]:
-    with open(path, "rb") as file:
+    path = path.fetched() if isinstance(path, Sample) else path
+    with open_bytes(path) as file:
         digest = int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
     return digest, _span(path)
 
 
 def _stamp(path: str) -> int:
-    stamp = None  # reading the file names the cause
-    with suppress(OSError):
-        status = os.stat(path)
-        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    stamp = path.container.stamp if isinstance(path, Sample) else file_stamp(path)
     return int.from_bytes(hashlib.blake2b(repr((path, stamp)).encode(), digest_size=8).digest())
 
 
 def read_files(index: Index) -> Files:
-    """A file is read again only when its size or a time stamp has changed."""
-    facts = cached_rows(
-        "Reading files",
-        recipe="facts",
-        keys=np.fromiter(map(_stamp, index.paths), np.uint64, len(index)),
-        shape=(),
-        dtype=FACTS,
-        fill=lambda rows: np.array(read_each(_facts, [index.paths[row] for row in rows.tolist()]), FACTS),
-        batch_rows=1024,
-    ).gather()
+    """A file is read again only when its size or a time stamp has changed. Images in memory are always read."""
+
+    def read(rows: Integers) -> NDArray[np.void]:
+        return np.array(read_each(_facts, [index.paths[row] for row in rows.tolist()]), FACTS)
+
+    if any(isinstance(path, Sample) and path.container.stamp is None for path in index.paths):
+        facts = uncached_rows("Reading images", np.empty(len(index), FACTS), read, FILES_AT_ONCE)
+    else:
+        facts = cached_rows(
+            "Reading files",
+            recipe="facts",
+            keys=np.fromiter(map(_stamp, index.paths), np.uint64, len(index)),
+            shape=(),
+            dtype=FACTS,
+            fill=read,
+            batch_rows=FILES_AT_ONCE,
+            turns=np.arange(len(index)) if any_sample(index.paths) else None,
+        ).gather()
     order = np.lexsort((index.labels, facts["digest"]))
     paths = [index.paths[position] for position in order.tolist()]
     return Files(index.origin, paths, order, facts["digest"][order], facts["span"][order])

@@ -1,5 +1,6 @@
 """The pixels that a file stands for. Every loader and `predict` agree with `decode`."""
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -12,6 +13,7 @@ from PIL import Image, ImageFile, ImageOps, ImageSequence, UnidentifiedImageErro
 
 from fastuda.data.depth import deep_values, is_deep
 from fastuda.data.ranges import Range, image_span
+from fastuda.data.samples import Sample
 from fastuda.runtime.errors import UnreadableImages
 from fastuda.runtime.threads import cores, prefetch
 
@@ -27,8 +29,9 @@ Scale = Range | Callable[[], Range | None] | None
 
 
 def open_image(path: str) -> ImageFile.ImageFile:
+    file = io.BytesIO(path.read()) if isinstance(path, Sample) else path
     with ExitStack() as on_failure:
-        image = on_failure.enter_context(Image.open(path, formats=FORMATS))
+        image = on_failure.enter_context(Image.open(file, formats=FORMATS))
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(f"{image.width} x {image.height} is over the limit of {MAX_PIXELS:,} pixels")
         if image.format == "TIFF" and _has_more_pages(image):
@@ -75,6 +78,10 @@ def read_rgb(path: str, value_range: Scale = None) -> Image.Image:
                 image.putalpha(Image.fromarray(opacity))
         else:
             ImageOps.exif_transpose(image, in_place=True)  # which also loads it
+    return as_rgb(image)
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -102,7 +109,7 @@ def read_each[Result](read: Callable[[str], Result], paths: Sequence[str]) -> li
     threads = min(cores(), 16)
     share = max(1, len(paths) // (4 * threads))
     parts = (paths[start : start + share] for start in range(0, len(paths), share))
-    results = list(chain.from_iterable(prefetch(read_part, parts, threads)))
+    results = list(chain.from_iterable(prefetch(read_part, parts, threads if len(paths) > 1 else 0)))
     if reasons:
         raise UnreadableImages(dict(sorted(reasons.items())))
     return results

@@ -12,6 +12,7 @@ from fastuda.data.files import Files
 from fastuda.data.images import Decoder, Pixels
 from fastuda.data.index import Integers
 from fastuda.data.ranges import Range
+from fastuda.data.samples import any_sample
 from fastuda.runtime.console import warn
 
 
@@ -29,6 +30,7 @@ def open_domain(files: Files, value_range: Range | None, side: int, decoder: Dec
     """Decode every image once, so that unreadable ones are named now, and keep the pixels if there is room."""
     deep = ~np.isnan(files.spans[:, 0])
     keys = np.where(deep, files.digests ^ np.uint64(int(fingerprint(value_range)[:16], 16)), files.digests)
+    turns = files.order if any_sample(files.paths) else None
 
     def decode(rows: Integers) -> Pixels:
         return decoder([files.paths[row] for row in rows.tolist()], side, value_range)
@@ -43,6 +45,7 @@ def open_domain(files: Files, value_range: Range | None, side: int, decoder: Dec
                 dtype=np.uint8,
                 fill=decode,
                 or_in_memory=False,
+                turns=turns,
             )
             return Domain(files.paths, keys, value_range, pixels)
         except OSError as error:
@@ -56,6 +59,7 @@ def open_domain(files: Files, value_range: Range | None, side: int, decoder: Dec
         shape=(),
         dtype=np.uint8,
         fill=lambda rows: decode(rows)[:, 0, 0, 0],
+        turns=turns,
     )
     return Domain(files.paths, keys, value_range)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from fastuda.data.classes import Classes, Truth
 from fastuda.data.files import Files, read_files, under_two_classes
 from fastuda.data.index import Index
+from fastuda.data.memory import Data
 from fastuda.data.ranges import Range, choose, domain_span, fit_together
 from fastuda.data.readers import read_index
 from fastuda.runtime.console import say, warn
@@ -52,7 +53,7 @@ class Task:
 
 
 def read_task(
-    source: Path, target: Path, test: Path | None, root: Path | None, replace_prefix: Sequence[str], unlabelled: bool
+    source: Data, target: Data, test: Data, root: Path | None, replace_prefix: Sequence[str], unlabelled: bool
 ) -> Task:
     """With `unlabelled`, nothing in the target is taken for a label."""
     sources = read_index(source, root, replace_prefix)

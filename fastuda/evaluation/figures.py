@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from sklearn.manifold import TSNE
 from fastuda.data.images import Decoder
 from fastuda.data.ranges import Range
 from fastuda.evaluation.snapshot import Snapshot
-from fastuda.runtime.errors import UnreadableImages
+from fastuda.runtime.errors import FastudaError
 
 CURVE_POINTS = 60
 THUMBNAIL = 112
@@ -77,11 +77,11 @@ def confusion_picture(snapshot: Snapshot, side: int = 400) -> str:
     return _png(figure)
 
 
-def thumbnail(path: str, pixel_range: Sequence[float] | None) -> str | None:
-    """None if the image has gone."""
+def thumbnail(packed: Callable[[str], str | None], path: str, pixel_range: Sequence[float] | None) -> str | None:
+    """None if the image has gone. `packed` finds one that is inside a shard."""
     try:
-        pixels = Decoder()([path], THUMBNAIL, Range(*pixel_range) if pixel_range else None)[0]
-    except UnreadableImages:
+        pixels = Decoder()([packed(path) or path], THUMBNAIL, Range(*pixel_range) if pixel_range else None)[0]
+    except (FastudaError, OSError):
         return None
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "JPEG", quality=85)

@@ -1,7 +1,7 @@
 """The one inference pass. It serves refreshes, a run's own figures, `eval` and `predict`."""
 
 from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -37,7 +37,8 @@ def infer(
         return {"rows": torch.from_numpy(rows)} | loader.load(center_plan(rows, loader.preprocessing.image_size))
 
     network.eval()
-    with progress(title, sum(map(len, batches)), "images") as advance, closing(loader.ahead(load, batches)) as loaded:
+    bar = progress(title, sum(map(len, batches)), "images") if len(batches) > 1 else nullcontext(lambda count: None)
+    with bar as advance, closing(loader.ahead(load, batches)) as loaded:
         for inputs in loaded:
             if len(rows := inputs.pop("rows")):
                 with torch.no_grad(), autocast(loader.device, torch.float32):  # whatever the caller's autocast

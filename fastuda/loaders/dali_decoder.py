@@ -11,6 +11,7 @@ from nvidia.dali import backend
 
 from fastuda.data.depth import is_deep
 from fastuda.data.images import Decoder, Pixels, Scale, open_image, read_each, read_rgb
+from fastuda.data.samples import open_bytes
 from fastuda.loaders.dali_graph import decode_graph, placement
 from fastuda.runtime.threads import cores
 
@@ -37,8 +38,10 @@ def _inspect(path: str) -> _File:
 
 def _encoded(path: str, ending: bytes | None, value_range: Scale) -> Pixels:
     """The file's own bytes. Anything unusual or cut short goes through Pillow."""
-    if ending and (content := np.fromfile(path, np.uint8))[-len(ending) :].tobytes() == ending:
-        return content
+    if ending:
+        with open_bytes(path) as file:
+            if (content := file.read()).endswith(ending):
+                return np.frombuffer(content, np.uint8)
     buffer = io.BytesIO()
     read_rgb(path, value_range).save(buffer, "BMP")
     return np.frombuffer(buffer.getvalue(), np.uint8)

@@ -37,4 +37,4 @@ class FileLoader(Loader):
 
     @property
     def threads(self) -> int:
-        return 2
+        return 2 if len(self.paths) > 1 else 0

@@ -1,7 +1,9 @@
 """Settings that the user gave and that would change nothing."""
 
 from collections.abc import Collection
+from pathlib import Path
 
+from fastuda.data.readers.packs import find_packs
 from fastuda.methods.registry import idle_options
 from fastuda.recipes.settings import Config
 from fastuda.runtime.console import warn
@@ -18,7 +20,8 @@ def refuse_idle_settings(given: Collection[str], config: Config) -> None:
 def warn_of_idle_settings(given: Collection[str], config: Config) -> None:
     """These are harmless, and one command may serve runs with and without a use for them."""
     starts = [config.terms.get(name, {}).get("start") for name in config.term_names]
-    no_list = all(data.is_dir() for data in (config.source, config.target, config.test) if data)
+    given_data = filter(None, (config.source, config.target, config.test))
+    no_list = all(isinstance(data, Path) and data.is_dir() and not find_packs(data) for data in given_data)
     reasons = {
         "warmup": None not in starts and "every term has a start of its own",
         "rebalance": config.rebalance and not config.warmup and not any(starts) and "there is no warm-up",

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationInfo
 
+from fastuda.data.memory import Data, InMemory, in_memory
 from fastuda.data.task import Task, read_task
 from fastuda.loaders.plan import AugmentConfig
 from fastuda.methods.registry import method_defaults, split_method, term_options
@@ -21,6 +22,10 @@ def _absolute(path: Path) -> Path:
     return utf8_path(Path(os.path.abspath(user_path(path))))
 
 
+def _path_or_memory(data: Data, info: ValidationInfo) -> Path | InMemory:
+    return in_memory(data, info.field_name or "data") or _absolute(data)
+
+
 def _as_list(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else value
 
@@ -32,6 +37,7 @@ def _rising(pair: tuple[float, float]) -> tuple[float, float]:
 
 
 Location = Annotated[Path, AfterValidator(_absolute)]
+DataLocation = Annotated[Path | InMemory, PlainValidator(_path_or_memory), PlainSerializer(str)]
 Switch = Literal["auto"] | bool
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
@@ -39,9 +45,9 @@ Precision = Literal["auto", "fp32", "bf16", "fp16"]
 class Config(Section):
     """Every setting is described in docs/training.md. `terms` holds each term's own options."""
 
-    source: Location
-    target: Location
-    test: Location | None = None
+    source: DataLocation
+    target: DataLocation
+    test: DataLocation | None = None
     root: Location | None = None
     replace_prefix: Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
     unlabelled_target: bool = False

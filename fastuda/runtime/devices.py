@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 from contextlib import AbstractContextManager
+from functools import cache
 
 import torch
 
@@ -13,6 +14,7 @@ from fastuda.runtime.libraries import installed
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+@cache
 def keep_freed_memory() -> None:
     """Have glibc reuse large freed blocks. By default it unmaps them, and each CPU step faults its tensors in anew."""
     if platform.libc_ver()[0] == "glibc":

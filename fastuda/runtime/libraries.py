@@ -13,6 +13,8 @@ OPTIONAL = {
     "wandb": ("wandb", "wandb"),
     "mlflow": ("mlflow", "mlflow"),
     "onnx": ("onnxscript", "onnx onnxscript"),
+    "pyarrow": ("pyarrow", "pyarrow"),
+    "braceexpand": ("braceexpand", "braceexpand"),
 }
 
 

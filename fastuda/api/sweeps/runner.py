@@ -11,6 +11,7 @@ import torch
 
 from fastuda.api.sweeps.grid import Entry
 from fastuda.api.train import layered_config, train_into
+from fastuda.data.memory import in_memory
 from fastuda.runs.folder import RunFolder
 from fastuda.runtime.console import say
 from fastuda.runtime.errors import FastudaError, Interrupted
@@ -28,7 +29,8 @@ def run_entries(entries: list[Entry], recipe: PathLike | None, out: Path) -> dic
     pending = [each for each in entries if not RunFolder(each.folder(out)).finished]
     say(f"{len(entries)} runs, of which {len(entries) - len(pending)} are finished.")
     failures: dict[Path, str] = {}
-    gpus = visible_gpus()
+    data = (each.settings[role] for each in entries for role in ("source", "target", "test") if role in each.settings)
+    gpus = [] if any(in_memory(each, "data") for each in data) else visible_gpus()  # a child cannot be given those
     free: SimpleQueue[str] = SimpleQueue()
     for gpu in gpus:
         free.put(gpu)

@@ -8,10 +8,15 @@ from fastuda.api.run import Run
 from fastuda.api.sweeps.grid import benchmark_tasks, make_entries
 from fastuda.api.sweeps.results import Results, tables
 from fastuda.api.sweeps.runner import run_entries
+from fastuda.data.memory import Data, in_memory
 from fastuda.evaluation.scores import DEFAULT_SCORE, SCORES
 from fastuda.recipes import read_benchmark
 from fastuda.runtime.errors import FastudaError, some, unknown
 from fastuda.runtime.storage import PathLike, user_path, utf8_path
+
+
+def _data_name(data: Data, role: str) -> str:
+    return role if in_memory(data, role) else Path(data).stem
 
 
 def sweep(
@@ -38,7 +43,7 @@ def sweep(
     own = "source" in settings and "target" in settings
     if own and not (data or tasks or lists):
         found: Mapping[str, Mapping[str, Any]] = {
-            ":".join(Path(settings[role]).stem for role in ("source", "target")): {}
+            ":".join(_data_name(settings[role], role) for role in ("source", "target")): {}
         }
     elif benchmark and data and not settings.keys() & {"source", "target"}:
         found = benchmark_tasks(benchmark, tasks, user_path(data), user_path(lists) if lists else None)

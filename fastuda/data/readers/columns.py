@@ -1,11 +1,11 @@
-"""Which of a table's columns hold the images and the labels. CSV files and JSON records both come here."""
+"""Which of a table's columns hold the images and the labels. Every kind of table comes here."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
-from pathlib import Path
+from typing import NamedTuple
 
 from fastuda.data.index import SUFFIXES
 from fastuda.runtime.errors import FastudaError, some
@@ -31,7 +31,20 @@ MISSING = {"NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "nul
 TICK = re.compile(r"([01])(?:[.,]0*)?(?:e[+-]?0+)?|(true)|false|", re.IGNORECASE)
 
 # A line number and its cells.
-Record = tuple[int, list[str]]
+Record = tuple[int, Sequence[str]]
+
+
+class Origin(NamedTuple):
+    """A table's name in messages, and the word for one of its records."""
+
+    name: str
+    unit: str = "line"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def at(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
 
 
 @dataclass
@@ -41,6 +54,7 @@ class Listing:
     lines: list[int] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
+    label_column: str = ""
     guessed_column: str = ""
     doubt: str = ""
 
@@ -65,7 +79,7 @@ def names_any(headings: Iterable[str], groups: Iterable[set[str]]) -> bool:
     return any(group.intersection(map(heading_key, headings)) for group in groups)
 
 
-def _named(where: str, headings: Sequence[str], groups: Iterable[set[str]]) -> int | None:
+def named_column(where: str, headings: Sequence[str], groups: Iterable[set[str]]) -> int | None:
     for group in groups:
         found = [place for place, heading in enumerate(headings) if heading_key(heading) in group]
         if len(found) > 1:
@@ -77,25 +91,25 @@ def _named(where: str, headings: Sequence[str], groups: Iterable[set[str]]) -> i
 
 
 def _path_column(where: str, headings: Sequence[str], first: list[str]) -> int:
-    if (named := _named(where, headings, PATH_HEADINGS)) is not None:
+    if (named := named_column(where, headings, PATH_HEADINGS)) is not None:
         return named
     images = [place for place, cell in enumerate(first) if cell.lower().endswith(SUFFIXES)]
     if len(images) == 1:
         return images[0]
-    if not images and (named := _named(where, headings, ID_HEADINGS)) is not None:
+    if not images and (named := named_column(where, headings, ID_HEADINGS)) is not None:
         return named
     listed = some((repr(headings[place]) for place in images or range(len(headings))), len(images or headings), 6)
     raise FastudaError(f"{where}: which of the columns {listed} names the images? Call it `path`.")
 
 
-def read_columns(file: Path, header: int, headings: list[str], records: Callable[[], Iterable[Record]]) -> Listing:
-    """`records` starts from the top each time it is called."""
-    where, listing = f"{file}, line {header}", Listing()
+def read_columns(origin: Origin, where: str, headings: list[str], records: Callable[[], Iterable[Record]]) -> Listing:
+    """`where` is the place of the headings, and `records` starts from the top each time it is called."""
+    listing = Listing()
     first = [cell for _, cells in islice(records(), 1) for cell in cells]
     if not first:
         return listing
     path = _path_column(where, headings, first)
-    labels = [] if (named := _named(where, headings, LABEL_HEADINGS)) is None else [named]
+    labels = [] if (named := named_column(where, headings, LABEL_HEADINGS)) is None else [named]
     ticked = False
     if not labels:
         others = [place for place in range(len(headings)) if place != path]
@@ -105,15 +119,16 @@ def read_columns(file: Path, header: int, headings: list[str], records: Callable
         listing.guessed_column = some((repr(headings[place]) for place in labels), len(labels), 6)
         if len(labels) > 1 and not ticked:
             listing.doubt = f"{where}: which of the columns {listing.guessed_column} is the label? Call it `label`."
+    listing.label_column = headings[labels[0]] if len(labels) == 1 else ""
     for line, cells in records():
         if not cells[path]:
-            raise FastudaError(f"{file}, line {line}: the path is empty.")
-        if "\n" in cells[path] or any("\n" in cells[place] for place in labels[:1]):
-            raise FastudaError(f"{file}, line {line}: a quote opens here and does not close on this line.")
+            raise FastudaError(f"{origin.at(line)}: the path is empty.")
+        if origin.unit == "line" and any("\n" in cells[place] for place in (path, *labels[:1])):
+            raise FastudaError(f"{origin.at(line)}: a quote opens here and does not close on this line.")
         names = [headings[each] for each in labels if _ticked(cells[each])] if ticked else []
         if len(names) > 1 and not listing.doubt:
             listing.doubt = (
-                f"{file}, line {line}: the columns {names[0]!r} and {names[1]!r} are both set. Give one label."
+                f"{origin.at(line)}: the columns {names[0]!r} and {names[1]!r} are both set. Give one label."
             )
         listing.add(line, cells[path], "".join(names) if ticked else cells[labels[0]] if labels else "")
     return listing

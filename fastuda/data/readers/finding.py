@@ -3,25 +3,39 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from fastuda.data.index import SUFFIXES
+from fastuda.data.readers.columns import Listing, Origin
+from fastuda.data.samples import Sample
 from fastuda.runtime.errors import FastudaError
 
 
 class Finder:
-    def __init__(self, file: Path, root: Path | None, replace_prefix: Sequence[str]) -> None:
-        self.file = file
+    """Relative paths start from `root`, or else from `home`. `packed` finds what is inside a shard, by its name."""
+
+    def __init__(
+        self,
+        home: Path,
+        root: Path | None = None,
+        replace_prefix: Sequence[str] = (),
+        packed: Callable[[str], str | None] = lambda name: None,
+    ) -> None:
+        self.packed = packed
         self.swaps = [swap.partition("=") for swap in replace_prefix]
         if not all(old and equals for old, equals, _ in self.swaps):
             raise FastudaError("--replace-prefix takes OLD=NEW.")
-        self.bases = [os.path.join(base, "") for base in (root, file.parent) if base]
+        self.bases = [os.path.join(base, "") for base in (root, home) if base]
         self.by_stem = cache(_images_by_stem)
 
-    def __call__(self, written: str, line: int) -> str:
+    def all(self, origin: Origin, listing: Listing) -> list[str]:
+        rows = zip(listing.paths, listing.lines, strict=True)
+        return [path if isinstance(path, Sample) else self._find(path, origin, line) for path, line in rows]
+
+    def _find(self, written: str, origin: Origin, line: int) -> str:
         for old, _, new in self.swaps:
             if written.startswith(old):
                 written = os.path.abspath(os.path.expanduser(new)) + "/" + written[len(old) :].lstrip("/\\")
@@ -33,13 +47,15 @@ class Finder:
             if os.path.isfile(candidate):
                 return candidate
             folder, stem = os.path.split(candidate)
+            if not self.by_stem(folder) and (sample := self.packed(candidate)):
+                return sample
             match self.by_stem(folder).get(stem):
                 case [only]:
                     return os.path.join(folder, only)
                 case [first, second, *_]:
-                    raise FastudaError(f"{self.file}, line {line}: is {written!r} {first} or {second}? Write which.")
+                    raise FastudaError(f"{origin.at(line)}: is {written!r} {first} or {second}? Write which.")
         raise FastudaError(
-            f"{self.file}, line {line}: no such image: {path}. If the images are elsewhere, "
+            f"{origin.at(line)}: no such image: {path}. If the images are elsewhere, "
             "give --root for relative paths or --replace-prefix OLD=NEW."
         )
 

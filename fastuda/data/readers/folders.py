@@ -17,7 +17,13 @@ SPLIT = re.compile(
 )
 
 
-def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterator[tuple[tuple[str, ...], str]]:
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in CLUTTER
+
+
+def walk(
+    folder: str | Path, parts: tuple[str, ...] = (), above: frozenset[str] = frozenset()
+) -> Iterator[tuple[tuple[str, ...], str]]:
     """Each visible file with the subfolders that lead to it. Links are followed, but not in circles."""
     real = os.path.realpath(folder)
     if real in above:
@@ -25,20 +31,19 @@ def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterato
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: entry.name)
     for entry in entries:
-        if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
+        if is_hidden(entry.name):
             continue
         if entry.is_dir():
-            yield from _walk(entry.path, (*parts, entry.name), above | {real})
+            yield from walk(entry.path, (*parts, entry.name), above | {real})
         else:
             yield parts, entry.path
 
 
 def read_folder(folder: Path) -> Index:
-    """The first level of subfolders names the classes, below any lone wrapper such as `amazon/images`."""
     paths: list[str] = []
     places: list[tuple[str, ...]] = []
     others: list[str] = []
-    for parts, path in _walk(str(folder), (), frozenset()):
+    for parts, path in walk(folder):
         if path.lower().endswith(SUFFIXES):
             paths.append(path)
             places.append(parts)
@@ -47,7 +52,11 @@ def read_folder(folder: Path) -> Index:
             others.append(path)
     if others and paths:
         warn(f"Passed over {len(others)} file(s) with no image extension: {some(others, len(others))}.")
+    return index_tree(folder, paths, places)
 
+
+def index_tree(folder: Path, paths: list[str], places: list[tuple[str, ...]]) -> Index:
+    """The first level of subfolders names the classes, below any lone wrapper such as `amazon/images`."""
     distinct = set(places)
     level = 0
     while (

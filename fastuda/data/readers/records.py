@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fastuda.data.readers.columns import Listing, Record, read_columns
+from fastuda.data.readers.columns import Listing, Origin, Record, read_columns
 from fastuda.runtime.errors import FastudaError
 
 OPENING = re.compile(r'\s*(\[\s*)?\{\s*"')
@@ -22,7 +22,8 @@ def read_records(file: Path, text: str) -> Listing:
         for line, each in objects:
             yield line, [_cell(each.get(heading), line, nested) for heading in headings]
 
-    listing = read_columns(file, 1, headings, records)
+    origin = Origin(str(file))
+    listing = read_columns(origin, origin.at(1), headings, records)
     for label in nested.keys() & listing.labels:
         listing.doubt = f"{file}, line {nested[label]}: the label {label[:60]} is not one class. Give one an image."
     return listing

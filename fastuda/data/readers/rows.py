@@ -15,6 +15,7 @@ from fastuda.data.readers.columns import (
     LABEL_HEADINGS,
     PATH_HEADINGS,
     Listing,
+    Origin,
     Record,
     names_any,
     read_columns,
@@ -47,7 +48,8 @@ def read_rows(file: Path) -> Listing:
     lines = text.split("\n")
     if header := _find_header(lines):
         start, _, headings = header
-        return read_columns(file, start + 1, headings, partial(_table_records, file, lines, *header))
+        origin = Origin(str(file))
+        return read_columns(origin, origin.at(start + 1), headings, partial(_table_records, file, lines, *header))
     return _plain_rows(file, lines, _ROW if any(_ROW.fullmatch(_trimmed(line)) for line in lines) else _ID_ROW)
 
 
