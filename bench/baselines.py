@@ -30,7 +30,7 @@ from fastuda.methods import Context, Embeddings, Outputs, Survey, Term
 from fastuda.methods.registry import known_terms
 from fastuda.models.fused_resnet import FusedResNet
 from fastuda.models.network import EMBEDDING, Head, Network, View
-from fastuda.models.preprocessing import Preprocessing, stored_size
+from fastuda.models.preprocessing import Preprocessing, sides, stored_size
 from fastuda.recipes.settings import make_config
 from fastuda.runtime.devices import DTYPES, autocast, keep_freed_memory
 from fastuda.runtime.threads import cores
@@ -51,7 +51,7 @@ def strong_operations(image: Image.Image) -> Image.Image:
 class Files(Dataset[Any]):
     def __init__(self, index: Index, preprocessing: Preprocessing, strong: bool) -> None:
         self.index, size = index, preprocessing.image_size
-        self.resize = transforms.Resize((stored_size(size),) * 2)
+        self.resize = transforms.Resize(stored_size(size))
         crop = [transforms.RandomCrop(size), transforms.RandomHorizontalFlip()]
         finish = [transforms.ToTensor(), transforms.Normalize(preprocessing.mean, preprocessing.std)]
         self.views = [transforms.Compose(crop + extra + finish) for extra in ([], [strong_operations])[: 1 + strong]]
@@ -147,7 +147,7 @@ def floor(job: Job, device: torch.device) -> Callable[[], object]:
     backbone = job.model.network.backbone.to(device, memory_format=torch.channels_last).train()
     forward = FusedResNet(backbone) if config.fuse_backbone else backbone
     forward = torch.compile(forward, dynamic=False) if config.compile is True else forward
-    images = torch.randn(3 * config.batch_size, 3, config.image_size, config.image_size, device=device)
+    images = torch.randn(3 * config.batch_size, 3, *sides(config.image_size), device=device)
     images = images.to(dtype, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(backbone.parameters(), 1e-4, momentum=0.9, nesterov=True, weight_decay=5e-4, fused=True)
 

@@ -21,7 +21,7 @@ from fastuda.models.preprocessing import Preprocessing, normalized, stored_size
 
 
 def forms(batch: int, size: int) -> Forms:
-    side, count = stored_size(size), 4 * batch
+    side, count = stored_size(size)[0], 4 * batch
     pixels = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
     store = ImageStore(
         [Domain([""] * count, np.arange(count, dtype=np.uint64), None, Rows.of(pixels))], side, Decoder()

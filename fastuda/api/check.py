@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 from fastuda.data.cache import fingerprint
@@ -18,7 +18,7 @@ from fastuda.data.ranges import Range, fit_together
 from fastuda.loaders.streams import Planner
 from fastuda.loaders.torch_loader import apply_plan
 from fastuda.methods.streams import Views, datasets
-from fastuda.models.preprocessing import stored_size
+from fastuda.models.preprocessing import Size, stored_size
 from fastuda.recipes.settings import Config, make_config
 from fastuda.runtime.console import progress
 from fastuda.runtime.errors import FastudaError, UnreadableImages, machine_errors
@@ -49,7 +49,7 @@ def check(
     root: PathLike | None = None,
     replace_prefix: Sequence[str] = (),
     unlabelled_target: bool = False,
-    image_size: int = 224,
+    image_size: Size | str = 224,
 ) -> Findings:
     """Read both domains as `train` would, decode every image, and draw a sheet of training views."""
     places = {"source": source, "target": target, "root": root, "replace_prefix": replace_prefix}
@@ -133,7 +133,8 @@ def _draw_sheet(
         top = row * (pitch + caption)
         ImageDraw.Draw(sheet).text((4, top + 3), title, "white", font_size=15)
         for column, view in enumerate(views[row * SHEET_COLUMNS :][:SHEET_COLUMNS]):
-            sheet.paste(Image.fromarray(view).resize((SHEET_CELL, SHEET_CELL)), (4 + column * pitch, top + caption))
+            cell = ImageOps.contain(Image.fromarray(view), (SHEET_CELL, SHEET_CELL))
+            sheet.paste(cell, (4 + column * pitch, top + caption))
     mark = PngInfo()
     mark.add_text("Software", "fastuda")
     with output.writing() as partial:

@@ -12,12 +12,15 @@ from fastuda.data.cache import fingerprint
 from fastuda.data.index import Integers
 from fastuda.data.store import ImageStore
 from fastuda.loaders.choose import make_loader, open_store
-from fastuda.loaders.features import CENTER, FeatureLoader
+from fastuda.loaders.features import FeatureLoader
 from fastuda.loaders.loader import Loader
 from fastuda.loaders.plan import Plan
 from fastuda.loaders.streams import Dataset, Stream
 from fastuda.methods.streams import datasets
 from fastuda.models.backbone import CUSTOM_BACKBONE
+from fastuda.models.folding import folded
+from fastuda.models.network import Network
+from fastuda.models.preprocessing import sides
 from fastuda.runs.identity import WEIGHTS
 from fastuda.runtime.devices import DTYPES
 
@@ -69,15 +72,16 @@ def extract_features(job: Job, images: Images, streams: Collection[Stream]) -> F
     """The loader for a frozen backbone, with the views that `streams` show."""
     config, backbone, pixels = job.config, job.model.network.eval().backbone, images.loader
 
+    quick = Network(backbone if config.backbone == CUSTOM_BACKBONE else folded(backbone), job.model.network.head)
+
     @torch.no_grad()
-    def embed(plan: Plan) -> Tensor:
-        # The centre view decides the reported accuracy, so it has the precision of `eval` and `predict`.
-        dtype = torch.float32 if plan.variants[-1] == CENTER else DTYPES[config.precision]
-        return job.model.network.encode(pixels.views(plan, dtype))
+    def embed(plan: Plan, exact: bool) -> Tensor:
+        dtype = torch.float32 if exact else DTYPES[config.precision]
+        return (job.model.network if dtype == torch.float32 else quick).encode(pixels.views(plan, dtype))
 
     tensors = []
     if config.backbone == CUSTOM_BACKBONE:  # its code may have changed, which only its output shows
-        noise = torch.randn(2, 3, config.image_size, config.image_size, generator=torch.Generator().manual_seed(0))
+        noise = torch.randn(2, 3, *sides(config.image_size), generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
             tensors.append(backbone(noise.to(pixels.device)))
     arrays = (tensor.cpu().double().numpy() for tensor in tensors)

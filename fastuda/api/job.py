@@ -1,5 +1,6 @@
 """Everything that can be checked before work starts, and `auto` resolved."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -58,7 +59,7 @@ class Job:
     def pick_backends(self, earlier: Mapping[str, Any]) -> None:
         """`earlier` has the settings of the run that is being resumed."""
         images = sum(len(each.paths) for each in self.task.files)
-        needs = _needs(self.options)._replace(pixel_bytes=3 * stored_size(self.config.image_size) ** 2 * images)
+        needs = _needs(self.options)._replace(pixel_bytes=3 * math.prod(stored_size(self.config.image_size)) * images)
         self.config = pick_backends(self.config, needs, earlier)
         if self.config.fuse_backbone:
             check_fusing(self.config, needs.processes, can_fuse(self.model.network.backbone))

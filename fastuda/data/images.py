@@ -14,6 +14,7 @@ from PIL import Image, ImageFile, ImageOps, ImageSequence, UnidentifiedImageErro
 from fastuda.data.depth import deep_values, is_deep
 from fastuda.data.ranges import Range, image_span
 from fastuda.data.samples import Sample
+from fastuda.models.preprocessing import Size, sides
 from fastuda.runtime.errors import UnreadableImages
 from fastuda.runtime.threads import cores, prefetch
 
@@ -87,8 +88,8 @@ def as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def decode(path: str, side: int, value_range: Scale = None) -> Pixels:
-    return np.asarray(read_rgb(path, value_range).resize((side, side), Image.Resampling.BILINEAR))
+def decode(path: str, size: Size, value_range: Scale = None) -> Pixels:
+    return np.asarray(read_rgb(path, value_range).resize(sides(size)[::-1], Image.Resampling.BILINEAR))
 
 
 def read_each[Result](read: Callable[[str], Result], paths: Sequence[str]) -> list[Result]:
@@ -116,12 +117,12 @@ def read_each[Result](read: Callable[[str], Result], paths: Sequence[str]) -> li
 
 
 class Decoder:
-    """Files to an array of n x side x side x 3. This one uses Pillow."""
+    """Files to an array of n x height x width x 3. This one uses Pillow."""
 
     name = "pillow"  # part of the cache's keys
 
-    def __call__(self, paths: Sequence[str], side: int, value_range: Scale = None) -> Pixels:
-        return np.stack(read_each(lambda path: decode(path, side, value_range), paths))
+    def __call__(self, paths: Sequence[str], size: Size, value_range: Scale = None) -> Pixels:
+        return np.stack(read_each(lambda path: decode(path, size, value_range), paths))
 
     def close(self) -> None:
         """Free what the decoder holds. It can still be called afterwards."""

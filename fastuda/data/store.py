@@ -13,6 +13,7 @@ from fastuda.data.images import Decoder, Pixels
 from fastuda.data.index import Integers
 from fastuda.data.ranges import Range
 from fastuda.data.samples import any_sample
+from fastuda.models.preprocessing import Size, sides
 from fastuda.runtime.console import warn
 
 
@@ -26,14 +27,14 @@ class Domain:
     pixels: Rows | None = None
 
 
-def open_domain(files: Files, value_range: Range | None, side: int, decoder: Decoder, cache: bool) -> Domain:
+def open_domain(files: Files, value_range: Range | None, size: Size, decoder: Decoder, cache: bool) -> Domain:
     """Decode every image once, so that unreadable ones are named now, and keep the pixels if there is room."""
     deep = ~np.isnan(files.spans[:, 0])
     keys = np.where(deep, files.digests ^ np.uint64(int(fingerprint(value_range)[:16], 16)), files.digests)
     turns = files.order if any_sample(files.paths) else None
 
     def decode(rows: Integers) -> Pixels:
-        return decoder([files.paths[row] for row in rows.tolist()], side, value_range)
+        return decoder([files.paths[row] for row in rows.tolist()], size, value_range)
 
     if cache:
         try:
@@ -41,7 +42,7 @@ def open_domain(files: Files, value_range: Range | None, side: int, decoder: Dec
                 "Decoding images",
                 recipe=f"pixels by {decoder.name}",
                 keys=keys,
-                shape=(side, side, 3),
+                shape=(*sides(size), 3),
                 dtype=np.uint8,
                 fill=decode,
                 or_in_memory=False,
@@ -67,8 +68,8 @@ def open_domain(files: Files, value_range: Range | None, side: int, decoder: Dec
 class ImageStore:
     """Several domains under one row numbering."""
 
-    def __init__(self, domains: Sequence[Domain], side: int, decoder: Decoder) -> None:
-        self.domains, self.side, self.decoder = domains, side, decoder
+    def __init__(self, domains: Sequence[Domain], size: Size, decoder: Decoder) -> None:
+        self.domains, self.size, self.decoder = domains, sides(size), decoder
         self.starts = np.cumsum([0, *(len(domain.paths) for domain in domains)])
         self.cached = all(domain.pixels is not None for domain in domains)
 
@@ -92,7 +93,7 @@ class ImageStore:
         for number, places in groupby(self.locate(rows), key=lambda place: place[0]):
             domain = self.domains[number]
             if domain.pixels is None:
-                images += list(self.decoder([domain.paths[row] for _, row in places], self.side, domain.range))
+                images += list(self.decoder([domain.paths[row] for _, row in places], self.size, domain.range))
             else:
                 images += [domain.pixels[row] for _, row in places]
         return images

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +21,21 @@ class Prediction(NamedTuple):
     confidence: float
 
 
-def rank(paths: Sequence[str], p: Tensor, classes: Sequence[str], top_k: int) -> Iterator[Prediction]:
-    confidences, labels = p.topk(min(top_k, len(classes)))
-    for path, row_labels, row_confidences in zip(paths, labels.tolist(), confidences.tolist(), strict=True):
-        for label, confidence in zip(row_labels, row_confidences, strict=True):
-            yield Prediction(path, classes[label], confidence)
+def doubtful(p: Tensor) -> Tensor:
+    """The images to abstain on: those whose confidence is nearer to a blind guess than to certainty."""
+    return p.amax(1) < (1 + 1 / p.shape[1]) / 2
+
+
+def rank(
+    paths: Sequence[str], p: Tensor, classes: Sequence[str], top_k: int, abstain: bool = False
+) -> Iterator[Prediction]:
+    """An image that is abstained on gets one prediction, whose label is empty."""
+    confidences, labels = (each.tolist() for each in p.topk(min(top_k, len(classes))))
+    for row, (path, doubt) in enumerate(zip(paths, doubtful(p).tolist(), strict=True)):
+        if abstain and doubt:
+            yield Prediction(path, "", confidences[row][0])
+        else:
+            yield from map(Prediction, repeat(path), (classes[label] for label in labels[row]), confidences[row])
 
 
 def _is_predictions(file: Path) -> bool:

@@ -11,6 +11,8 @@ from fastuda.kernels.tiles import fuse_arithmetic, span
 
 BLOCK = tl.constexpr(2048)
 GREY = tl.constexpr(augment_codes.GREY)
+MIRROR = tl.constexpr(augment_codes.MIRROR)
+UPSIDE_DOWN = tl.constexpr(augment_codes.UPSIDE_DOWN)
 SLOT_FIELDS = tl.constexpr(8)  # the operation, its amount, and the warp
 
 AUTOCONTRAST = tl.constexpr(int(Op.AUTOCONTRAST))
@@ -24,15 +26,15 @@ SOLARIZE = tl.constexpr(int(Op.SOLARIZE))
 
 
 @triton.jit
-def _my_bytes(SIZE: tl.constexpr) -> tl.tensor:
+def _my_bytes(H: tl.constexpr, W: tl.constexpr) -> tl.tensor:
     """This program's places in a view, whether each lies within it, and its row, column and channel."""
     places = span(tl.program_id(1), BLOCK)
-    return places, places < SIZE * SIZE * 3, places // (SIZE * 3), places // 3 % SIZE, places % 3
+    return places, places < H * W * 3, places // (W * 3), places // 3 % W, places % 3
 
 
 @triton.jit
-def _image(images: tl.tensor, number: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
-    return images + number.to(tl.int64) * (SIDE * SIDE * 3)
+def _image(images: tl.tensor, number: tl.tensor, PIXELS: tl.constexpr) -> tl.tensor:
+    return images + number.to(tl.int64) * (PIXELS * 3)
 
 
 @triton.jit
@@ -63,38 +65,37 @@ def _blend(base: tl.tensor, values: tl.tensor, factor: tl.tensor) -> tl.tensor:
 @triton.jit
 def _crop(
     images: tl.tensor, crops: tl.tensor, views: tl.tensor, strong: tl.tensor, gain: tl.tensor, offset: tl.tensor,
-    weak_count: int, SIDE: tl.constexpr, SIZE: tl.constexpr,
+    weak_count: int, STORED_H: tl.constexpr, STORED_W: tl.constexpr, H: tl.constexpr, W: tl.constexpr,
 ) -> None:  # fmt: skip
     """Weak views leave finished. Strong ones stay bytes for the slots."""
     view = tl.program_id(0)
-    places, inside, y, x, channel = _my_bytes(SIZE)
+    places, inside, y, x, channel = _my_bytes(H, W)
     crop = crops + 4 * view
-    x = tl.load(crop + 1) + tl.where(tl.load(crop + 3) != 0, SIZE - 1 - x, x)
-    values = tl.load(
-        _image(images, tl.load(crop), SIDE) + ((tl.load(crop + 2) + y) * SIDE + x) * 3 + channel, inside, 0
-    )
+    x = tl.load(crop + 1) + tl.where((tl.load(crop + 3) & MIRROR) != 0, W - 1 - x, x)
+    y = tl.load(crop + 2) + tl.where((tl.load(crop + 3) & UPSIDE_DOWN) != 0, H - 1 - y, y)
+    values = tl.load(_image(images, tl.load(crop), STORED_H * STORED_W) + (y * STORED_W + x) * 3 + channel, inside, 0)
     if view < weak_count:
-        tl.store(_image(views, view, SIZE) + places, _normalized(values, channel, gain, offset), inside)
+        tl.store(_image(views, view, H * W) + places, _normalized(values, channel, gain, offset), inside)
     else:
-        tl.store(_image(strong, view - weak_count, SIZE) + places, values, inside)
+        tl.store(_image(strong, view - weak_count, H * W) + places, values, inside)
 
 
 @fuse_arithmetic
 @triton.jit
-def _tables(images: tl.tensor, slots: tl.tensor, tables: tl.tensor, STRIDE: tl.constexpr, SIZE: tl.constexpr) -> None:
+def _tables(images: tl.tensor, slots: tl.tensor, tables: tl.tensor, STRIDE: tl.constexpr, PIXELS: tl.constexpr) -> None:
     """One channel's lookup table. It covers every operation that maps a level to a level."""
     number, channel = tl.program_id(0), tl.program_id(1)
-    image = _image(images, number, SIZE)
+    image = _image(images, number, PIXELS)
     op, amount = tl.load(slots + number * STRIDE).to(tl.int32), tl.load(slots + number * STRIDE + 1)
-    trips: tl.constexpr = (SIZE * SIZE + BLOCK - 1) // BLOCK
+    trips: tl.constexpr = (PIXELS + BLOCK - 1) // BLOCK
     levels = tl.arange(0, 256)
     table = levels
     if (op == AUTOCONTRAST) | (op == EQUALIZE):
         counts = tl.zeros((256,), tl.int32)
         for trip in range(trips):
             pixels = span(trip, BLOCK)
-            counts += tl.histogram(tl.load(image + pixels * 3 + channel, pixels < SIZE * SIZE, 0).to(tl.int32), 256)
-        counts -= tl.where(levels == 0, trips * BLOCK - SIZE * SIZE, 0)  # the last trip's padding
+            counts += tl.histogram(tl.load(image + pixels * 3 + channel, pixels < PIXELS, 0).to(tl.int32), 256)
+        counts -= tl.where(levels == 0, trips * BLOCK - PIXELS, 0)  # the last trip's padding
         darkest, brightest = tl.min(tl.where(counts > 0, levels, 255)), tl.max(tl.where(counts > 0, levels, 0))
         if brightest > darkest:
             if op == AUTOCONTRAST:
@@ -105,8 +106,8 @@ def _tables(images: tl.tensor, slots: tl.tensor, tables: tl.tensor, STRIDE: tl.c
     elif op == CONTRAST:
         lumas = tl.zeros((BLOCK,), tl.int32)
         for trip in range(trips):
-            lumas += _luma(image + span(trip, BLOCK) * 3, span(trip, BLOCK) < SIZE * SIZE)
-        table = _blend((tl.sum(lumas) + SIZE * SIZE // 2) // (SIZE * SIZE), levels, amount)
+            lumas += _luma(image + span(trip, BLOCK) * 3, span(trip, BLOCK) < PIXELS)
+        table = _blend((tl.sum(lumas) + PIXELS // 2) // (PIXELS), levels, amount)
     elif op == BRIGHTNESS:
         table = _blend(0, levels, amount)
     elif op == POSTERIZE:
@@ -120,22 +121,22 @@ def _tables(images: tl.tensor, slots: tl.tensor, tables: tl.tensor, STRIDE: tl.c
 @triton.jit
 def _slot(
     images: tl.tensor, slots: tl.tensor, tables: tl.tensor, cutouts: tl.tensor, results: tl.tensor, gain: tl.tensor,
-    offset: tl.tensor, LAST: tl.constexpr, STRIDE: tl.constexpr, SIZE: tl.constexpr,
+    offset: tl.tensor, LAST: tl.constexpr, STRIDE: tl.constexpr, H: tl.constexpr, W: tl.constexpr,
 ) -> None:  # fmt: skip
     """One operation. The last slot also cuts out and normalises."""
     number = tl.program_id(0)
-    image, slot = _image(images, number, SIZE), slots + number * STRIDE
+    image, slot = _image(images, number, H * W), slots + number * STRIDE
     op, amount = tl.load(slot).to(tl.int32), tl.load(slot + 1)
-    places, inside, y, x, channel = _my_bytes(SIZE)
+    places, inside, y, x, channel = _my_bytes(H, W)
     if op == COLOR:
         values = tl.load(image + places, inside, 0).to(tl.int32)
         values = _blend(_luma(image + places - channel, inside), values, amount)
     elif op == SHARPNESS:
         values = tl.load(image + places, inside, 0).to(tl.int32)
-        interior = (x > 0) & (x < SIZE - 1) & (y > 0) & (y < SIZE - 1)
+        interior = (x > 0) & (x < W - 1) & (y > 0) & (y < H - 1)
         around = 4 * values
         for tap in range(9):
-            around += tl.load(image + places + ((tap // 3 - 1) * SIZE + tap % 3 - 1) * 3, interior, 0).to(tl.int32)
+            around += tl.load(image + places + ((tap // 3 - 1) * W + tap % 3 - 1) * 3, interior, 0).to(tl.int32)
         values = _blend(tl.where(interior, (around + 6) // 13, values), values, amount)
     else:
         from_x = tl.floor(tl.load(slot + 2) * (x + 0.5) + tl.load(slot + 3) * (y + 0.5) + tl.load(slot + 4)).to(
@@ -144,14 +145,14 @@ def _slot(
         from_y = tl.floor(tl.load(slot + 5) * (x + 0.5) + tl.load(slot + 6) * (y + 0.5) + tl.load(slot + 7)).to(
             tl.int32
         )
-        found = inside & (from_x >= 0) & (from_x < SIZE) & (from_y >= 0) & (from_y < SIZE)
-        values = tl.load(image + (from_y * SIZE + from_x) * 3 + channel, found, GREY).to(tl.int32)
+        found = inside & (from_x >= 0) & (from_x < W) & (from_y >= 0) & (from_y < H)
+        values = tl.load(image + (from_y * W + from_x) * 3 + channel, found, GREY).to(tl.int32)
         values = tl.load(tables + (number * 3 + channel) * 256 + values).to(tl.int32)
     if LAST:
         box = cutouts + 4 * number
         cut = (x >= tl.load(box)) & (y >= tl.load(box + 1)) & (x < tl.load(box + 2)) & (y < tl.load(box + 3))
         values = _normalized(tl.where(cut, GREY, values), channel, gain, offset)
-    tl.store(_image(results, number, SIZE) + places, values, inside)
+    tl.store(_image(results, number, H * W) + places, values, inside)
 
 
 def render_views(
@@ -161,25 +162,25 @@ def render_views(
     cutouts: Tensor,
     gain: Tensor,
     offset: Tensor,
-    size: int,
+    size: tuple[int, int],
     dtype: torch.dtype,
 ) -> Tensor:
-    """Normalised channels_last views of `images`, which are n x side x side x 3 bytes.
+    """Normalised channels_last views of `images`, which are n x height x width x 3 bytes.
 
     `crops` holds each view's image, left, top and flip. `slots` and `cutouts` describe the last, strong views.
     """
-    count, strong_count = len(crops), len(slots)
-    weak_count, tiles = count - strong_count, triton.cdiv(size * size * 3, BLOCK.value)
-    views = images.new_empty((count, size, size, 3), dtype=dtype)
-    strong = images.new_empty((max(strong_count, 1), size, size, 3))
+    count, strong_count, pixels = len(crops), len(slots), size[0] * size[1]
+    weak_count, tiles = count - strong_count, triton.cdiv(pixels * 3, BLOCK.value)
+    views = images.new_empty((count, *size, 3), dtype=dtype)
+    strong = images.new_empty((max(strong_count, 1), *size, 3))
     tables, stride = images.new_empty((strong_count, 3, 256)), SLOTS * SLOT_FIELDS.value
-    _crop[count, tiles](images, crops, views, strong, gain, offset, weak_count, images.shape[1], size, num_warps=8)
+    _crop[count, tiles](images, crops, views, strong, gain, offset, weak_count, *images.shape[1:3], *size, num_warps=8)
     for number in range(SLOTS if strong_count else 0):
         slot, last = slots[:, number], number == SLOTS - 1
         results = views[weak_count:] if last else torch.empty_like(strong)
-        _tables[strong_count, 3](strong, slot, tables, stride, size, num_warps=8)
+        _tables[strong_count, 3](strong, slot, tables, stride, pixels, num_warps=8)
         _slot[strong_count, tiles](
-            strong, slot, tables, cutouts, results, gain, offset, last, stride, size, num_warps=8
+            strong, slot, tables, cutouts, results, gain, offset, last, stride, *size, num_warps=8
         )
         strong = results
     return views.permute(0, 3, 1, 2)

@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 SLOTS = 2
+MIRROR, UPSIDE_DOWN = 1, 2  # the bits of a crop's flip
 GREY = 127  # fills cutouts, and what a warp brings in from outside
 
 

@@ -11,7 +11,7 @@ from fastuda.data.ranges import Range
 from fastuda.data.store import ImageStore, open_domain
 from fastuda.loaders.loader import Loader
 from fastuda.loaders.torch_loader import TorchLoader
-from fastuda.models.preprocessing import Preprocessing, stored_size
+from fastuda.models.preprocessing import Preprocessing, Size, stored_size
 
 
 def make_decoder(name: str, device: torch.device) -> Decoder:
@@ -23,11 +23,11 @@ def make_decoder(name: str, device: torch.device) -> Decoder:
 
 
 def open_store(
-    domains: Sequence[tuple[Files, Range | None]], image_size: int, decoder: str, device: torch.device, cache: bool
+    domains: Sequence[tuple[Files, Range | None]], image_size: Size, decoder: str, device: torch.device, cache: bool
 ) -> ImageStore:
-    side = stored_size(image_size)
+    size = stored_size(image_size)
     with closing(make_decoder(decoder, device)) as decode:
-        return ImageStore([open_domain(*domain, side, decode, cache) for domain in domains], side, decode)
+        return ImageStore([open_domain(*domain, size, decode, cache) for domain in domains], size, decode)
 
 
 def make_loader(name: str, store: ImageStore, preprocessing: Preprocessing, device: torch.device) -> Loader:

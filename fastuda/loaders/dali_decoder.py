@@ -13,6 +13,7 @@ from fastuda.data.depth import is_deep
 from fastuda.data.images import Decoder, Pixels, Scale, open_image, read_each, read_rgb
 from fastuda.data.samples import open_bytes
 from fastuda.loaders.dali_graph import decode_graph, placement
+from fastuda.models.preprocessing import Size
 from fastuda.runtime.threads import cores
 
 ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
@@ -62,12 +63,12 @@ def _portions(files: list[_File]) -> Iterator[list[_File]]:
 class DaliDecoder(Decoder):
     def __init__(self, device: torch.device) -> None:
         self.device, self.name = device, f"dali on {device.type}"
-        self.pipelines: dict[int, Any] = {}
+        self.pipelines: dict[Size, Any] = {}
         self.lock = threading.Lock()
 
-    def __call__(self, paths: Sequence[str], side: int, value_range: Scale = None) -> Pixels:
+    def __call__(self, paths: Sequence[str], size: Size, value_range: Scale = None) -> Pixels:
         portions = _portions(read_each(_inspect, paths))
-        return np.concatenate([self._decode(files, side, value_range) for files in portions])
+        return np.concatenate([self._decode(files, size, value_range) for files in portions])
 
     def close(self) -> None:
         """Give the GPU's memory back, since DALI's pool is of no use to torch."""
@@ -75,20 +76,20 @@ class DaliDecoder(Decoder):
         if self.device.type == "cuda":
             backend.ReleaseUnusedMemory()  # type: ignore[attr-defined]
 
-    def _decode(self, files: list[_File], side: int, value_range: Scale) -> Pixels:
+    def _decode(self, files: list[_File], size: Size, value_range: Scale) -> Pixels:
         paths, endings = [file.path for file in files], {file.path: file.ending for file in files}
         try:
-            return self._run(read_each(lambda path: _encoded(path, endings[path], value_range), paths), side)
+            return self._run(read_each(lambda path: _encoded(path, endings[path], value_range), paths), size)
         except RuntimeError:
             # DALI's errors name no file. Pillow either names it or decodes it.
-            return self._run(read_each(lambda path: _encoded(path, None, value_range), paths), side)
+            return self._run(read_each(lambda path: _encoded(path, None, value_range), paths), size)
 
-    def _run(self, contents: list[Pixels], side: int) -> Pixels:
+    def _run(self, contents: list[Pixels], size: Size) -> Pixels:
         with self.lock:
             # Put back only after a success, as an error ends a pipeline.
-            pipeline = self.pipelines.pop(side, None) or decode_graph(
-                side=side, batch_size=FILES_AT_ONCE, num_threads=min(cores(), 16), **placement(self.device)
+            pipeline = self.pipelines.pop(size, None) or decode_graph(
+                size=size, batch_size=FILES_AT_ONCE, num_threads=min(cores(), 16), **placement(self.device)
             )
             images = np.array(pipeline.run(files=contents)[0].as_cpu().as_tensor())
-            self.pipelines[side] = pipeline
+            self.pipelines[size] = pipeline
             return images

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from nvidia.dali import fn, pipeline_def, types
 
-from fastuda.kernels.augment_codes import GREY, SLOTS, Op
+from fastuda.kernels.augment_codes import GREY, MIRROR, SLOTS, UPSIDE_DOWN, Op
 from fastuda.loaders.plan import Floats, Plan
+from fastuda.models.preprocessing import Size, sides
 
 LUMA = np.tile(np.array([0.299, 0.587, 0.114]), (3, 1))
 SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]]) / 13
@@ -28,12 +29,13 @@ SHAPES |= {f"{name}{slot}": shape for slot in range(SLOTS) for name, shape in SL
 STARTS = dict(zip(SHAPES, _STARTS, strict=True))
 
 
-def argument_tables(plan: Plan, size: int) -> Floats:
+def argument_tables(plan: Plan, size: Size) -> Floats:
     """One table for each of the plan's views."""
     tables = np.zeros((len(plan.crops), TABLE_ROWS, 3), np.float32)
     left, top, flip = plan.crops.T
-    zero = np.zeros_like(left)
-    arguments = {"crop": np.stack([1 - 2 * flip, zero, left + flip * size, zero, zero + 1, top], -1)}
+    (rows, columns), across, down, zero = sides(size), flip & MIRROR > 0, flip & UPSIDE_DOWN > 0, np.zeros_like(left)
+    crop = [1 - 2 * across, zero, left + across * columns, zero, 1 - 2 * down, top + down * rows]
+    arguments = {"crop": np.stack(crop, -1)}
     if plan.strong:
         corners, far_corners = plan.cutouts[:, :2], plan.cutouts[:, 2:]
         arguments |= {"strong": np.ones(plan.strong), "cutout_corner": corners, "cutout_shape": far_corners - corners}
@@ -67,11 +69,13 @@ def _argument(table: Any, name: str, device: str = "cpu", **conversion: Any) -> 
     return values.gpu() if device == "gpu" else values
 
 
-def _warp(images: Any, matrix: Any, size: int) -> Any:
-    return fn.warp_affine(images, matrix=matrix, size=[size, size], interp_type=types.INTERP_NN, fill_value=float(GREY))
+def _warp(images: Any, matrix: Any, size: Size) -> Any:
+    return fn.warp_affine(
+        images, matrix=matrix, size=list(sides(size)), interp_type=types.INTERP_NN, fill_value=float(GREY)
+    )
 
 
-def _slot(images: Any, table: Any, slot: int, size: int, device: str) -> Any:
+def _slot(images: Any, table: Any, slot: int, size: Size, device: str) -> Any:
     images = _warp(images, _argument(table, f"warp{slot}"), size)
     images = fn.filter(images, _argument(table, f"taps{slot}", device), border="clamp")
 
@@ -93,7 +97,7 @@ def _slot(images: Any, table: Any, slot: int, size: int, device: str) -> Any:
 
 
 @pipeline_def(enable_conditionals=True)
-def views_graph(*, source: Callable[[], Any], size: int, device: str) -> Any:
+def views_graph(*, source: Callable[[], Any], size: Size, device: str) -> Any:
     """`source` gives each view's image and table. DALI reads them where they are."""
     images, table = fn.external_source(source, num_outputs=2, no_copy=True)
     views = _warp(images.gpu() if device == "gpu" else images, _argument(table, "crop"), size)
@@ -106,10 +110,10 @@ def views_graph(*, source: Callable[[], Any], size: int, device: str) -> Any:
 
 
 @pipeline_def(prefetch_queue_depth=1)
-def decode_graph(*, side: int, device: str) -> Any:
+def decode_graph(*, size: Size, device: str) -> Any:
     files, where = fn.external_source(name="files"), "mixed" if device == "gpu" else "cpu"
     images = fn.decoders.image(files, device=where, output_type=types.RGB, jpeg_fancy_upsampling=True)
-    return fn.resize(images, size=[side, side], interp_type=types.INTERP_LINEAR, antialias=True)
+    return fn.resize(images, size=list(sides(size)), interp_type=types.INTERP_LINEAR, antialias=True)
 
 
 def placement(device: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from fastuda.data.store import ImageStore
 from fastuda.loaders.dali_graph import argument_tables, placement, views_graph
 from fastuda.loaders.loader import Inputs, Loader
 from fastuda.loaders.plan import Plan
+from fastuda.models.preprocessing import Size
 from fastuda.runtime.threads import cores
 
 # The batches that DALI works on ahead of the step. On the CPU they would only take cores from the network.
@@ -24,7 +25,7 @@ CPU_QUEUE = 1
 class _Pipeline:
     """Turns the `images` and `tables` of each batch in `loaded` into its `views`."""
 
-    def __init__(self, batch: int, size: int, device: torch.device) -> None:
+    def __init__(self, batch: int, size: Size, device: torch.device) -> None:
         self.device, self.gpu = device, device.type == "cuda"
         self.loaded: Iterator[Inputs] = iter(())
         self.fed: deque[Inputs] = deque()  # DALI reads these in place, so they must live until their views are out

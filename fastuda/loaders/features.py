@@ -23,11 +23,11 @@ TableKey = tuple[int, bool, int]
 
 @dataclass
 class FeatureLoader(Loader):
-    """`embed` maps a plan to the features of its views, and `identity` names all that they depend on."""
+    """`embed` gives the features of a plan's views, in fp32 if asked. `identity` names all that they depend on."""
 
     store: ImageStore
     augment: AugmentConfig
-    embed: Callable[[Plan], Tensor]
+    embed: Callable[[Plan, bool], Tensor]
     identity: str
     width: int
     views_by_position: bool = False  # as runs of version 1 drew them
@@ -36,8 +36,8 @@ class FeatureLoader(Loader):
         self.tables: dict[TableKey, Rows] = {}
         self.batch = 128 if self.device.type == "cuda" else 16
 
-    def extract(self, domain: int, weak: bool = False, strong: bool = False) -> None:
-        """Make the centre view of a domain available, and its weak and strong views if asked."""
+    def extract(self, domain: int, weak: bool = False, strong: bool = False, exact: bool = True) -> None:
+        """Make the centre view of a domain available, in fp32 if `exact`, and its weak and strong views if asked."""
         kinds = [False] * weak + [True] * strong
         views = [(False, CENTER), *((kind, variant) for kind in kinds for variant in range(self.augment.frozen_views))]
         keys, drawn_with = self.store.domains[domain].keys, self.augment.model_dump(exclude={"frozen_views"})
@@ -47,20 +47,20 @@ class FeatureLoader(Loader):
             center = view[1] == CENTER
             self.tables[domain, *view] = cached_rows(
                 f"Extracting features, view {number} of {len(views)}",
-                recipe=repr((self.identity, view, None if center else drawn_with)),
+                recipe=repr((self.identity, view, exact if center else drawn_with)),
                 keys=self.store.domains[domain].keys if center else keys,
                 shape=(self.width,),
                 dtype=np.float32,
-                fill=partial(self._fill, domain, *view),
+                fill=partial(self._fill, domain, *view, center and exact),
                 batch_rows=self.batch,
             )
 
-    def _fill(self, domain: int, strong: bool, variant: int, positions: Integers) -> NDArray[Any]:
+    def _fill(self, domain: int, strong: bool, variant: int, exact: bool, positions: Integers) -> NDArray[Any]:
         if variant == CENTER:
             plan = center_plan(positions + self.store.starts[domain], self.preprocessing.image_size)
         else:
             plan = join(*(self._draw(domain, position, strong, variant) for position in positions.tolist()))
-        return self.embed(plan).float().cpu().numpy()
+        return self.embed(plan, exact).float().cpu().numpy()
 
     def _draw(self, domain: int, position: int, strong: bool, variant: int) -> Plan:
         """An image's views follow from its own bytes, so a change to another image leaves them as they are."""

@@ -11,6 +11,7 @@ from fastuda.data.index import Integers
 from fastuda.loaders.plan import AugmentConfig, Plan, join, random_view
 from fastuda.loaders.samplers import Sampler, shuffled
 from fastuda.models.network import Network
+from fastuda.models.preprocessing import Size
 
 
 class Dataset(NamedTuple):
@@ -45,7 +46,7 @@ class Draw(NamedTuple):
 class Planner(NamedTuple):
     datasets: Mapping[str, Dataset]
     batch_size: int
-    image_size: int
+    image_size: Size
     augment: AugmentConfig
     seed: int
     rank: int = 0

@@ -9,9 +9,10 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from fastuda.data.images import Pixels
 from fastuda.data.store import ImageStore
-from fastuda.kernels.augment_codes import GREY, Op
+from fastuda.kernels.augment_codes import GREY, MIRROR, UPSIDE_DOWN, Op
 from fastuda.loaders.loader import Inputs, Loader
 from fastuda.loaders.plan import Plan
+from fastuda.models.preprocessing import Size, sides
 from fastuda.runtime.threads import cores
 
 ENHANCERS: dict[int, Callable[[Image.Image], Any]] = {
@@ -47,12 +48,13 @@ def apply_operation(image: Image.Image, op: int, amount: float, warp: list[float
     return image.transform(image.size, Image.Transform.AFFINE, warp, fillcolor=(GREY,) * 3)
 
 
-def apply_plan(images: list[Pixels], plan: Plan, size: int) -> Pixels:
+def apply_plan(images: list[Pixels], plan: Plan, size: Size) -> Pixels:
     """The plan's views of `images`, which are its rows."""
-    views = np.empty((len(plan.crops), size, size, 3), np.uint8)
+    height, width = sides(size)
+    views = np.empty((len(plan.crops), height, width, 3), np.uint8)
     for view, owner, (left, top, flip) in zip(views, plan.owners, plan.crops.tolist(), strict=True):
-        crop = images[owner][top : top + size, left : left + size]
-        if flip:
+        crop = images[owner][top : top + height, left : left + width][:: -1 if flip & UPSIDE_DOWN else 1]
+        if flip & MIRROR:
             for channel in range(3):  # NumPy reverses long strided runs far faster than runs of three bytes
                 view[..., channel] = crop[:, ::-1, channel]
         else:

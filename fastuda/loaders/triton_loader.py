@@ -1,5 +1,6 @@
 """Applies a plan with Triton kernels, inside the step."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from fastuda.data.store import ImageStore
 from fastuda.kernels.augment import render_views
 from fastuda.loaders.loader import RESIDENT_SHARE, Inputs, Loader
 from fastuda.loaders.plan import Plan
+from fastuda.models.preprocessing import sides
 
 UPLOAD_ROWS = 512
 
@@ -25,12 +27,12 @@ class TritonLoader(Loader):
         self.resident = self._upload() if self.store.cached and self._fits() else None
 
     def _fits(self) -> bool:
-        size = len(self.store) * self.store.side**2 * 3
+        size = len(self.store) * math.prod(self.store.size) * 3
         return self.device.type != "cuda" or size <= RESIDENT_SHARE * torch.cuda.mem_get_info(self.device)[0]
 
     def _upload(self) -> Tensor:
-        count, side = len(self.store), self.store.side
-        resident = torch.empty((count, side, side, 3), dtype=torch.uint8, device=self.device)
+        count = len(self.store)
+        resident = torch.empty((count, *self.store.size, 3), dtype=torch.uint8, device=self.device)
         for start in range(0, count, UPLOAD_ROWS):
             stop = min(start + UPLOAD_ROWS, count)
             resident[start:stop] = torch.from_numpy(np.stack(self.store.take(np.arange(start, stop))))
@@ -51,7 +53,7 @@ class TritonLoader(Loader):
     def render(self, inputs: Inputs, dtype: torch.dtype) -> Tensor:
         images = inputs["images"] if self.resident is None else self.resident
         plan = (inputs["crops"], inputs["slots"], inputs["cutouts"])
-        return render_views(images, *plan, self.gain, self.offset, self.preprocessing.image_size, dtype)
+        return render_views(images, *plan, self.gain, self.offset, sides(self.preprocessing.image_size), dtype)
 
     @property
     def threads(self) -> int:

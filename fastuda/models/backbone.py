@@ -8,7 +8,7 @@ import timm
 import torch
 from torch import nn
 
-from fastuda.models.preprocessing import Preprocessing
+from fastuda.models.preprocessing import Preprocessing, Size, sides
 from fastuda.models.weights import load_weights
 from fastuda.runtime.errors import FastudaError, unknown
 
@@ -27,7 +27,7 @@ def small_cnn() -> nn.Module:
 
 
 def make_backbone(
-    name: str, image_size: int, pretrained: bool = False, weights: Path | None = None, module: nn.Module | None = None
+    name: str, image_size: Size, pretrained: bool = False, weights: Path | None = None, module: nn.Module | None = None
 ) -> tuple[nn.Module, Preprocessing]:
     """A module from images to feature vectors, with the normalisation that its weights were trained on."""
     if weights and not weights.is_file():
@@ -52,7 +52,7 @@ def copy_of[Kind: nn.Module](module: Kind) -> Kind:
     return deepcopy(module, {id(tensor): tensor.detach() for tensor in kept if not tensor.is_leaf})
 
 
-def _timm_backbone(name: str, image_size: int, pretrained: bool) -> nn.Module:
+def _timm_backbone(name: str, image_size: Size, pretrained: bool) -> nn.Module:
     if not timm.is_model(name):
         raise unknown("backbone", name, [SMALL, *timm.list_models(), *timm.list_pretrained()])
     try:
@@ -69,9 +69,9 @@ def _timm_backbone(name: str, image_size: int, pretrained: bool) -> nn.Module:
 
 
 @torch.no_grad()
-def feature_width(backbone: nn.Module, image_size: int) -> int:
+def feature_width(backbone: nn.Module, image_size: Size) -> int:
     try:
-        features = backbone.cpu().eval()(torch.zeros(2, 3, image_size, image_size))
+        features = backbone.cpu().eval()(torch.zeros(2, 3, *sides(image_size)))
     except (RuntimeError, AssertionError) as error:
         raise FastudaError(f"The backbone cannot take {image_size} px images: {error}") from error
     if not isinstance(features, torch.Tensor) or features.ndim != 2:

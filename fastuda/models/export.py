@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fastuda.models.network import Network
-from fastuda.models.preprocessing import Preprocessing, stored_size
+from fastuda.models.preprocessing import Preprocessing, margins, sides, stored_size
 from fastuda.runtime.errors import FastudaError
 from fastuda.runtime.libraries import require
 from fastuda.runtime.outputs import Output
@@ -28,10 +28,12 @@ class _Classifier(nn.Module):
         self.gain, self.offset = preprocessing.gain_and_offset(torch.device("cpu"))
         self.range = pixel_range
         size = preprocessing.image_size
-        self.crop = slice(margin := (stored_size(size) - size) // 2, margin + size)
+        self.crop = [
+            slice(margin // 2, margin // 2 + side) for margin, side in zip(margins(size), sides(size), strict=True)
+        ]
 
     def forward(self, images: Tensor) -> Tensor:
-        levels = images[:, self.crop, self.crop].float()
+        levels = images[:, *self.crop].float()
         if self.range:
             low, high = self.range
             levels = ((torch.where(levels.isnan(), low, levels).clamp(low, high) - low) * (255 / (high - low))).round()
@@ -61,12 +63,12 @@ def export_onnx(
     output = Output(out, "a model that fastuda exported", _is_export)
     output.check()
     classifier, size = _Classifier(network, expected, pixel_range).eval(), expected.image_size
-    side = stored_size(size)
+    height, width = stored_size(size)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # from inside the exporter
         program = torch.onnx.export(
             classifier,
-            (torch.zeros(2, side, side, 3, dtype=torch.float32 if classifier.range else torch.uint8),),
+            (torch.zeros(2, height, width, 3, dtype=torch.float32 if classifier.range else torch.uint8),),
             input_names=["images"],
             output_names=["probabilities"],
             dynamic_shapes=({0: "batch"},),
@@ -77,7 +79,7 @@ def export_onnx(
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     inside = {"center_crop": size, "mean": expected.mean, "std": expected.std}
-    preprocessing = {"input": "uint8 NHWC RGB", "resize": [side, side], "filter": "bilinear", "in_graph": inside}
+    preprocessing = {"input": "uint8 NHWC RGB", "resize": [width, height], "filter": "bilinear", "in_graph": inside}
     if classifier.range:
         preprocessing |= {"input": "float32 NHWC RGB", "in_graph": inside | {"pixel_range": classifier.range}}
     version = DEEP_VERSION if classifier.range else BYTES_VERSION

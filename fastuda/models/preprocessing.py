@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+# The side of a square, or a height and a width.
+Size = int | tuple[int, int]
+
 
 @dataclass(frozen=True)
 class Preprocessing:
-    image_size: int
+    image_size: Size
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
 
@@ -18,9 +21,21 @@ class Preprocessing:
         return (1 / (255 * std)).to(device), (-mean / std).to(device)
 
 
-def stored_size(image_size: int) -> int:
-    """The side that images are resized to before cropping."""
-    return round(image_size * 8 / 7)
+def sides(size: Size) -> tuple[int, int]:
+    """The height and the width."""
+    return (size, size) if isinstance(size, int) else size
+
+
+def stored_size(image_size: Size) -> tuple[int, int]:
+    """What images are resized to before cropping."""
+    height, width = sides(image_size)
+    return round(height * 8 / 7), round(width * 8 / 7)
+
+
+def margins(image_size: Size) -> tuple[int, int]:
+    """The rows and the columns that a crop leaves out."""
+    (height, width), stored = sides(image_size), stored_size(image_size)
+    return stored[0] - height, stored[1] - width
 
 
 def normalized(pixels: Tensor, gain: Tensor, offset: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,10 +1,12 @@
 """A run's settings: typed, frozen and validated before any work starts."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, ValidationInfo
 
 from fastuda.data.memory import Data, InMemory, in_memory
@@ -12,8 +14,9 @@ from fastuda.data.task import Task, read_task
 from fastuda.loaders.plan import AugmentConfig
 from fastuda.methods.registry import method_defaults, split_method, term_options
 from fastuda.methods.term import TermOptions
+from fastuda.models.preprocessing import Size
 from fastuda.runtime.errors import FastudaError, unknown
-from fastuda.runtime.sections import Count, Fraction, Section, flatten, validate
+from fastuda.runtime.sections import Count, Fraction, Section, as_list, flatten, validate
 from fastuda.runtime.storage import user_path, utf8_path
 from fastuda.training.optimizer import OptimizerConfig
 
@@ -26,8 +29,12 @@ def _path_or_memory(data: Data, info: ValidationInfo) -> Path | InMemory:
     return in_memory(data, info.field_name or "data") or _absolute(data)
 
 
-def _as_list(value: Any) -> Any:
-    return value.split(",") if isinstance(value, str) else value
+def _image_size(value: Any) -> Size:
+    found = re.split(r"\s*[xX\u00d7,]\s*", value.strip()) if isinstance(value, str) else np.ravel(value).tolist()
+    if len(found) not in (1, 2) or not all(str(side).isdecimal() and 8 <= int(side) <= 2048 for side in found):
+        raise ValueError("give a side, or HEIGHTxWIDTH, from 8 to 2048 pixels")
+    height, width = int(found[0]), int(found[-1])
+    return height if height == width else (height, width)
 
 
 def _rising(pair: tuple[float, float]) -> tuple[float, float]:
@@ -51,14 +58,14 @@ class Config(Section):
     root: Location | None = None
     replace_prefix: Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
     unlabelled_target: bool = False
-    pixel_range: Annotated[tuple[float, float], BeforeValidator(_as_list), AfterValidator(_rising)] | None = None
+    pixel_range: Annotated[tuple[float, float], BeforeValidator(as_list), AfterValidator(_rising)] | None = None
 
     method: str = "ncl"
     backbone: str = "resnet50.tv_in1k"
     weights: Location | None = None
     pretrained: bool = True
     freeze_backbone: bool = False
-    image_size: Annotated[int, Field(ge=8, le=2048)] = 224
+    image_size: Annotated[Size, BeforeValidator(_image_size)] = 224
 
     steps: Annotated[int, Field(ge=1, le=10**9)] = 10_000
     batch_size: Annotated[int, Field(ge=2, le=16_384)] = 32
@@ -82,7 +89,7 @@ class Config(Section):
 
     checkpoint_every: Count = 1000
     log_every: Count = 10
-    trackers: Annotated[tuple[Literal["tensorboard", "wandb", "mlflow"], ...], BeforeValidator(_as_list)] = ()
+    trackers: Annotated[tuple[Literal["tensorboard", "wandb", "mlflow"], ...], BeforeValidator(as_list)] = ()
 
     optimizer: OptimizerConfig = OptimizerConfig()
     augment: AugmentConfig = AugmentConfig()

@@ -38,7 +38,10 @@ class Model:
     def load(cls, path: Path, module: nn.Module | None = None) -> "Model":
         tensors, header = read_tensors(path, MODEL_VERSION)
         stored = header["preprocessing"]
-        preprocessing = Preprocessing(stored["image_size"], tuple(stored["mean"]), tuple(stored["std"]))
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
+        }
+        preprocessing = Preprocessing(**fields)
         backbone, _ = make_backbone(
             header["backbone"], preprocessing.image_size, module=None if module is None else copy_of(module)
         )

@@ -13,6 +13,11 @@ NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 
 
+def as_list(value: Any) -> Any:
+    """On the command line, a list has commas between its items."""
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

@@ -44,7 +44,7 @@ def launch_all(cases):
             tensor(3 * batch, 4, dtype=torch.int32),
         )
         views = torch.bfloat16 if dtype == torch.float32 else dtype
-        augment.render_views(images, integers, tensor(batch, 2, 8), integers, tensor(3), tensor(3), size, views)
+        augment.render_views(images, integers, tensor(batch, 2, 8), integers, tensor(3), tensor(3), (size, size), views)
         launch_resnet_layers(tensor(batch, 64, size, size, dtype=dtype).requires_grad_())
 
 

@@ -150,7 +150,7 @@ def test_dalis_gpu_graphs_serialise_and_stay_under_80_operators():
     from fastuda.loaders.dali_graph import decode_graph, views_graph
 
     shared = {"device": "gpu", "batch_size": 32, "num_threads": 1, "device_id": None}
-    graphs = [views_graph(source=lambda: None, size=224, **shared), decode_graph(side=256, **shared)]
+    graphs = [views_graph(source=lambda: None, size=224, **shared), decode_graph(size=256, **shared)]
     assert all(graph.serialize() for graph in graphs)
     assert 50 < sum(len(graph._ops) for graph in graphs) < 80
     assert {output.device for graph in graphs for output in graph._graph_outputs} == {"gpu"}
@@ -191,3 +191,26 @@ def test_dali_decodes_a_bounded_number_of_pixels_at_once(folder, device, monkeyp
     monkeypatch.setattr(decoder, "_run", lambda files, side: portions.append(len(files)) or run(files, side))
     assert np.array_equal(decoder(paths, 32), whole)
     assert portions == [2, 2, 2, 2]
+
+
+@pytest.mark.parametrize("size", [(14, 35), (42, 21)], ids=str)
+def test_views_that_are_not_square_and_turned_over(name, folder, device, size):
+    store = open_store([(read_files(read_index(folder)), None)], size, "pillow", CPU, cache=True)
+    augment = AugmentConfig(vertical_flip=True, cutout=6, operations="rotate, shear_x,translate_y,solarize")
+    plan = Planner(datasets(store.rows(0), store.rows(0)), 12, size, augment, 0).over(Views(3).streams)(0).plan
+    assert set(plan.ops.ravel()) == {Op.IDENTITY, Op.ROTATE, Op.SHEAR_X, Op.TRANSLATE_Y, Op.SOLARIZE}
+    assert set(plan.crops[: plan.weak, 2]) == {0, 1, 2, 3}
+    raw, (height, width) = Preprocessing(size, RAW.mean, RAW.std), size
+    expected = views("torch", store, plan, preprocessing=raw)
+    torch.testing.assert_close(views(name, store, plan, device, raw), expected, atol=1e-3, rtol=0)
+    paths = store.paths(plan.rows[plan.owners[: plan.weak]])
+    for view, path, (left, top, flip) in zip(expected, paths, plan.crops.tolist(), strict=False):
+        image = Image.open(path).resize((width * 8 // 7, height * 8 // 7), Image.Resampling.BILINEAR)
+        image = image.crop((left, top, left + width, top + height))
+        image = ImageOps.mirror(image) if flip in (1, 3) else image
+        assert np.array_equal(view.permute(1, 2, 0).round(), ImageOps.flip(image) if flip > 1 else image)
+
+
+def test_a_turn_keeps_the_centre_of_a_view_that_is_not_square():
+    _, (warp,) = operation_arguments(np.array([Op.ROTATE]), np.array([9]), np.array([1]), (20, 60))
+    assert warp.reshape(2, 3) @ [30, 10, 1] == pytest.approx([30, 10], abs=1e-3)

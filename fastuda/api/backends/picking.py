@@ -10,6 +10,7 @@ from torch import nn
 from fastuda.api.backends.choices import PLAIN, Choices, Needs, choices_on, part_name
 from fastuda.api.backends.isolation import failed_parts
 from fastuda.api.backends.selftests import SELF_TESTS
+from fastuda.models.preprocessing import sides
 from fastuda.recipes.settings import BACKEND_SETTINGS, Config
 from fastuda.runtime.console import warn
 from fastuda.runtime.devices import DTYPES, autocast, device_choices
@@ -94,7 +95,7 @@ def images_that_repay_compiling(backbone: nn.Module, config: Config, batch: int,
     dtype, weights = DTYPES[config.precision], [each for each in backbone.parameters() if each.requires_grad]
     if not weights:
         return torch.inf
-    images = torch.zeros(batch, config.image_size, config.image_size, 3, dtype=dtype, device=device).permute(0, 3, 1, 2)
+    images = torch.zeros(batch, *sides(config.image_size), 3, dtype=dtype, device=device).permute(0, 3, 1, 2)
     seconds = []
     for _ in range(TIMED_PASSES):
         started = time.perf_counter()
