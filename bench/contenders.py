@@ -35,7 +35,7 @@ class Contender:
             )
             self.step = loop(job, self.device)
         else:
-            _, (self.stage,), self.engine, _ = assemble(job, Team(job.config.device, job.config.precision))
+            (self.stage,), self.engine, _ = assemble(job, Team(job.config.device, job.config.precision))
             for term in self.engine.step.trained["terms"].values():
                 term.begin(baselines.random_survey(term.context, self.device))
             steps = self.engine.run(self.engine.runner(self.stage, 10**9), range(10**9))

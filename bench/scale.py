@@ -69,10 +69,11 @@ def start_up(source: Path, target: Path) -> dict[str, float]:
     """From the folders to the first step of NCL."""
     started = time.perf_counter()
     settings = {"source": source, "target": target, "backbone": "custom", "image_size": 8, "warmup": 0, "device": "cpu"}
+    settings |= {"method": "ncl"}
     job = make_job(make_config(settings), nn.Sequential(nn.Flatten(), nn.Linear(192, 64)))
     parts = assemble(job, Team(job.config.device, job.config.precision))
     opened = time.perf_counter()
-    parts.stages[0].refresh(parts.survey())
+    parts.stages[0].refresh(parts.surveyor.survey())
     return {"open s": opened - started, "banks s": time.perf_counter() - opened, "GB": peak_gb()}
 
 

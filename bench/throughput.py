@@ -18,10 +18,10 @@ from generated import write_data_set
 from tabulate import tabulate
 from typer import Option
 
+from fastuda.api.data import store_of
 from fastuda.api.doctor import describe_machine
 from fastuda.api.job import Job, make_job
 from fastuda.cli import options
-from fastuda.loaders.choose import open_store
 from fastuda.recipes.settings import make_config
 from fastuda.runtime.console import is_first_process, say
 from fastuda.runtime.storage import write_json
@@ -33,14 +33,8 @@ ROUND = {"cpu": (1, 6), "mps": (5, 20), "cuda": (40, 60)}
 
 
 def build_cache(job: Job) -> float:
-    config, started = job.config, time.perf_counter()
-    open_store(
-        list(zip(job.task.files, job.ranges, strict=True)),
-        config.image_size,
-        config.decoder,
-        torch.device(config.device),
-        True,
-    )
+    started = time.perf_counter()
+    store_of(job, torch.device(job.config.device))
     return time.perf_counter() - started
 
 
@@ -90,7 +84,7 @@ def show(method: str, results: dict[str, dict[str, Any]], cache_seconds: float) 
         print(f"Compiling pays off {pays_off(cost, eager['step'] - compiled['step'])}.")
 
 
-def scaling(settings: dict[str, Any], rounds: int) -> dict[str, float]:
+def scaling(settings: dict[str, Any], rounds: int) -> dict[str, Any]:
     """All processes together, against one process with the same batch a process."""
     processes, config = (
         launched_processes(),
@@ -107,7 +101,8 @@ def scaling(settings: dict[str, Any], rounds: int) -> dict[str, float]:
     together = Contender("fastuda", settings | {"batch_size": share * processes})
     together.start()
     rate = 3 * share * processes / median(together.seconds_a_step(*ROUND[config.device]) for _ in range(rounds))
-    return {"processes": processes, "fastuda": rate, "one_process": one, "efficiency": rate / (processes * one)}
+    sizes = {"processes": processes, "batch_sizes": [share, together.job.config.batch_size]}
+    return sizes | {"fastuda": rate, "one_process": one, "efficiency": rate / (processes * one)}
 
 
 def main(

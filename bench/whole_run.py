@@ -68,7 +68,7 @@ def main(source: Path, target: Path, overrides: options.Overrides = None) -> Non
             ["Open the data, warm cache", seconds(lambda: assemble(job, team))],
         ]
         parts = assemble(job, team)
-        rows.append(["Fill the target's banks", seconds(parts.survey().target), None, usual])
+        rows.append(["Fill the target's banks", seconds(parts.surveyor.survey().target), None, usual])
         with closing(Journal(scratch)) as checkpoints:
             rows.append(
                 ["Checkpoint: the loop's pause", seconds(lambda: checkpoints.save(1, parts.engine.step.state(), {}))]

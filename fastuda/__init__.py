@@ -7,6 +7,7 @@ from fastuda.runtime.errors import FastudaError
 
 if TYPE_CHECKING:
     from fastuda import losses
+    from fastuda.api.adapter import FeatureAdapter
     from fastuda.api.check import check
     from fastuda.api.demo import demo
     from fastuda.api.doctor import doctor
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "FastudaError",
+    "FeatureAdapter",
     "Prediction",
     "Run",
     "cache",
@@ -35,6 +37,7 @@ __all__ = [
 # Imported on first use, so that `fastuda --help` does not wait for torch.
 _HOMES = {
     "train": "api.train",
+    "FeatureAdapter": "api.adapter",
     "demo": "api.demo",
     "load": "api.run",
     "Run": "api.run",

@@ -1,20 +1,20 @@
 """Builds the engine for a job, giving each part only what it needs."""
 
 import math
-from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from fastuda.api.backends.picking import compiling_works, images_that_repay_compiling
-from fastuda.api.data import Images, extract_features, open_images
+from fastuda.api.data import extract_features, open_images
 from fastuda.api.job import Job
+from fastuda.api.surveying import Surveyor
+from fastuda.data.task import LABELLED, SOURCE, TARGET
 from fastuda.loaders.streams import Planner
 from fastuda.memory.search import SEARCHES
 from fastuda.methods.schedule import make_schedule
 from fastuda.methods.stage import Stage
-from fastuda.methods.survey import Survey
 from fastuda.methods.term import Context
 from fastuda.models.network import Network
 from fastuda.runtime.devices import keep_freed_memory
@@ -26,18 +26,9 @@ from fastuda.training.team import Team
 
 
 class Assembly(NamedTuple):
-    images: Images
     stages: list[Stage]
     engine: Engine
-    embed: Embedder
-
-    def survey(self) -> Survey:
-        images, team = self.images, self.engine.step.team
-        return Survey(
-            cache(lambda: self.embed(images.source_rows, team.dtype, keep_p=False).z),
-            cache(lambda: self.embed(images.target_rows, team.dtype)),
-            torch.from_numpy(images.labels[images.source_rows]).to(team.device),
-        )
+    surveyor: Surveyor
 
 
 def assemble(job: Job, team: Team) -> Assembly:
@@ -47,8 +38,17 @@ def assemble(job: Job, team: Team) -> Assembly:
         network = Network(nn.Identity(), network.head)
     images = open_images(job, team.device)
 
-    sizes = (network.head.classes, len(images.source_rows), len(images.target_rows), config.batch_size)
-    context = Context(*sizes, SEARCHES[config.knn], network, config.steps, config.label_smoothing, team.size)
+    context = Context(
+        classes=network.head.classes,
+        source_images=len(images.datasets[SOURCE].rows),
+        target_images=len(images.datasets[TARGET].rows),
+        labelled_images=len(images.datasets[LABELLED].rows),
+        search=SEARCHES[config.knn],
+        network=network,
+        processes=team.size,
+        starts_trained=config.starts_trained,
+        **config.model_dump(include={"batch_size", "steps", "label_smoothing"}),
+    )
     stages, modules = make_schedule(job.options, context, config.rebalance)
     streams = [stream for stage in stages for stream in stage.streams]
     loader = extract_features(job, images, streams) if config.freeze_backbone else images.loader
@@ -61,7 +61,8 @@ def assemble(job: Job, team: Team) -> Assembly:
         images.datasets, config.batch_size, config.image_size, config.augment, config.seed, team.rank, team.size
     )
     speedups = Speedups(_compile_from_images(job, stages, team), bool(config.cuda_graphs), job.give_up)
-    return Assembly(images, stages, Engine(step, planner, loader, speedups), Embedder(step, loader))
+    surveyor = Surveyor(images, Embedder(step, loader), job.heritage, context.search)
+    return Assembly(stages, Engine(step, planner, loader, speedups), surveyor)
 
 
 def _on_device(network: Network, team: Team, synchronised: bool) -> Network:

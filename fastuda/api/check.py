@@ -57,9 +57,11 @@ def check(
     with machine_errors():
         output = _sheet_output(user_path(sheet), config) if sheet else None
         task = config.read_task()
-        ranges = fit_together(*(sample_span(index.paths)[0] for index in (task.source, task.target)))
+        sources = task.source
+        assert sources
+        ranges = fit_together(*(sample_span(index.paths)[0] for index in (sources, task.target)))
         unreadable: dict[str, str] = {}
-        source_pixels = _pixel_hashes(task.source.paths, ranges[0], unreadable)
+        source_pixels = _pixel_hashes(sources.paths, ranges[0], unreadable)
         target_pixels = _pixel_hashes(task.target.paths, ranges[1], unreadable)
         if output and source_pixels and target_pixels:
             _draw_sheet(list(source_pixels), list(target_pixels), ranges, config, output)
@@ -70,7 +72,7 @@ def check(
     def count(labels: Integers) -> list[int]:
         return list(map(int, np.bincount(labels[labels != UNLABELLED], minlength=len(names))))
 
-    counts = dict(zip(names, zip(count(task.source.labels), count(target_labels), strict=True), strict=True))
+    counts = dict(zip(names, zip(count(sources.labels), count(target_labels), strict=True), strict=True))
     in_source = {pixels: path for path, pixels in source_pixels.items()}
     return Findings(
         counts,
@@ -78,7 +80,7 @@ def check(
         unreadable,
         [(in_source[pixels], path) for path, pixels in target_pixels.items() if pixels in in_source],
         Path(os.path.expanduser(sheet)) if sheet and source_pixels and target_pixels else None,
-        _conflicts(task.source.paths, task.source.labels, source_pixels)
+        _conflicts(sources.paths, sources.labels, source_pixels)
         + _conflicts(task.target.paths, target_labels, target_pixels),
     )
 
@@ -112,7 +114,7 @@ def _sheet_output(sheet: Path, config: Config) -> Output:
 
     output = Output(sheet, "a sheet of views", is_sheet, "--sheet")
     output.check()
-    for data in (each for each in (config.source, config.target) if isinstance(each, Path)):
+    for data in (each for each in (*config.sources, config.target) if isinstance(each, Path)):
         if sheet.is_relative_to(data) or sheet.resolve().is_relative_to(data.resolve()):
             raise FastudaError(f"{sheet} would count as one of the images of {data}. Give a --sheet outside the data.")
     return output

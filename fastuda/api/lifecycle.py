@@ -7,9 +7,10 @@ from itertools import starmap
 from torch import nn
 
 from fastuda.api.assembly import assemble
-from fastuda.api.assessment import assess, snapshot
+from fastuda.api.assessment import assess, estimate_ceiling, progress_figures, snapshot
 from fastuda.api.backends.choices import part_name
 from fastuda.api.job import Job, check_settings, draft_job
+from fastuda.evaluation.snapshot import SOURCE_SAMPLE
 from fastuda.methods.stage import Stage
 from fastuda.recipes.settings import BACKEND_SETTINGS, Config, completed
 from fastuda.runs import files
@@ -57,8 +58,9 @@ def run_training(config: Config, folder: RunFolder, resume: bool, module: nn.Mod
 
 def _train(job: Job, team: Team, folder: RunFolder, journal: Journal, stored: Stored, started: float) -> None:
     task = job.task
-    sizes = f"{len(task.source):,} source and {len(task.target):,} target images, {len(task.classes.names):,} classes"
-    say(f"{job.config.method}: {sizes}")
+    sizes = f"{len(task.source or ()):,} source and {len(task.target):,} target images"
+    sizes += f", {len(task.labelled):,} target labels" if task.labelled else ""
+    say(f"{job.config.method}: {sizes}, {len(task.classes.names):,} classes")
     parts = assemble(job, team)
     say("Back ends: " + ", ".join(starmap(part_name, _backends(job.config, team).items())))
 
@@ -80,27 +82,34 @@ def _train(job: Job, team: Team, folder: RunFolder, journal: Journal, stored: St
     first_adapting = next((stage for stage in parts.stages if stage.adapts), None)
 
     def refresh(stage: Stage) -> None:
-        survey = parts.survey()
-        if stage is first_adapting and stage is not parts.stages[0] and position.step == stage.steps.start:
-            before = snapshot(job, parts, survey.target())
-            team.on_first(lambda: folder.write_snapshot(files.BEFORE, before))
+        survey = parts.surveyor.survey()
+        if stage is first_adapting and position.step == stage.steps.start:
+            position.notes["ceiling"] = estimate_ceiling(job, parts.surveyor, position.step)
+            if position.step:
+                before = snapshot(job, parts.surveyor, survey.target(), parts.surveyor.source(SOURCE_SAMPLE))
+                team.on_first(lambda: folder.write_snapshot(files.BEFORE, before))
         if stage.refresh:
             stage.refresh(survey)
 
-    loop = Loop(parts.engine, journal, Intervals(job.config.log_every, job.config.checkpoint_every), position)
+    every = Intervals(job.config.log_every, job.config.checkpoint_every, job.config.eval_every)
+    loop = Loop(parts.engine, journal, every, position, lambda: progress_figures(job, parts.surveyor))
     prepared = time.perf_counter()
     loop.run(parts.stages, refresh)
     trained = time.perf_counter()
-    after, metrics = assess(job, parts, folder.snapshot(files.BEFORE) if team.is_first else None)
+    before = folder.snapshot(files.BEFORE) if team.is_first else None
+    after, metrics, source_sample = assess(job, parts.surveyor, before, position.notes.get("ceiling", 1))
     if not team.is_first:
         return
 
     folder.write_model(job.model)
     folder.write_snapshot(files.AFTER, after)
+    if source_sample:
+        folder.write_source_sample(source_sample)
     if skipped := int(parts.engine.step.guard.skipped):
         warn(f"{skipped} step(s) had a loss or gradient that was not finite, and were skipped.")
+    images = len(parts.surveyor.images.store)
     metrics |= {
-        "images_per_second": position.images / position.seconds,
+        "images_per_second": position.images / position.seconds if position.step else images / (trained - started),
         "backends": _backends(job.config, team),
         "steps": position.step,
         "skipped_steps": skipped,
@@ -112,7 +121,7 @@ def _train(job: Job, team: Team, folder: RunFolder, journal: Journal, stored: St
             "evaluate": time.perf_counter() - trained,
         },
     }
-    final = {"accuracy": metrics["accuracy"], **metrics["scores"]}
+    final = {name: metrics[name] for name in ("accuracy", "estimated_accuracy")} | metrics["scores"]
     team.track({f"final/{name}": value for name, value in final.items() if value is not None}, position.step)
     team.finish_trackers()
     folder.write_settings(job.config.settings())  # a pick may have given way since the start

@@ -1,15 +1,18 @@
 """`fastuda.train`: from layered settings to a finished run."""
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from fastuda.api.lifecycle import run_training
-from fastuda.api.run import Run
+from fastuda.api.run import Run, load
 from fastuda.data.memory import Data
+from fastuda.methods.plugins import Plugins, load_plugins
 from fastuda.models.backbone import CUSTOM_BACKBONE
 from fastuda.recipes import recipe_settings
 from fastuda.recipes.idle import refuse_idle_settings, warn_of_idle_settings
@@ -17,7 +20,7 @@ from fastuda.recipes.settings import Config, completed, make_config
 from fastuda.runs.folder import RunFolder
 from fastuda.runs.identity import PLACES, Stored
 from fastuda.runtime.console import say
-from fastuda.runtime.sections import flatten
+from fastuda.runtime.sections import flatten, is_on
 from fastuda.runtime.storage import PathLike, user_path, utf8_path
 
 
@@ -29,22 +32,26 @@ def train(
     recipe: PathLike | None = None,
     backbone: str | nn.Module | None = None,
     resume: bool = False,
+    plugin: Plugins = (),
     **settings: Any,
 ) -> Run:
     """Adapt a model from labelled `source` images to unlabelled `target` images, and write it to `out`.
 
     `settings` are the keys of `config.toml`, such as `method="mcc+leco"`, `steps=400` or `ncl={"k": 3}`. They override
     the `recipe`. `backbone` is a timm name, or a module that maps images to feature vectors and is trained in place.
+    `source` may be a list of several, and `plugin` names files or modules with terms and methods of your own.
     """
+    load_plugins(plugin)
     folder = utf8_path(user_path(out))
     module = backbone if isinstance(backbone, nn.Module) else None
     given = flatten(
         {"source": source, "target": target, "backbone": backbone if module is None else CUSTOM_BACKBONE} | settings
     )
-    if resume and recipe is None and _continues(stored := RunFolder(folder).stored(completed), given):
+    stored = RunFolder(folder).stored(completed) if resume else Stored()
+    if recipe is None and _continues(stored, given):
         recipe = RunFolder(folder).config_file
         given = dict.fromkeys(stored.automatic, "auto") | given
-    config = layered_config(recipe, given)
+    config = layered_config(recipe, given, stored)
     warn_of_idle_settings(given, config)
     if not train_into(folder, config, resume, module):
         say(f"{folder} is already finished.")
@@ -64,11 +71,26 @@ def _continues(stored: Stored, given: dict[str, Any]) -> bool:
     if not stored.settings or "source" not in given:
         return bool(stored.settings)
     only_places = given.keys() - {"backbone"} <= PLACES and given.get("backbone") in (None, stored.settings["backbone"])
-    return only_places and not all(Path(stored.settings[role]).exists() for role in ("source", "target"))
+    places = np.hstack([stored.settings.get("source", []), stored.settings["target"]]).tolist()
+    return only_places and not all(map(os.path.exists, places))
 
 
-def layered_config(recipe: PathLike | None, given: dict[str, Any]) -> Config:
-    """The defaults, under a recipe, under the dotted settings that the user gave."""
-    config = make_config((recipe_settings(recipe, given) if recipe else {}) | given)
+def _for_ncl(settings: dict[str, Any]) -> list[str]:
+    switches = [key for key in ("rebalance", "fuse_backbone") if is_on(settings.get(key))]
+    return [key for key in settings if key.startswith("ncl.")] + switches
+
+
+def layered_config(recipe: PathLike | None, given: dict[str, Any], stored: Stored | None = None) -> Config:
+    """The defaults, under a recipe, under the dotted settings that the user gave. `stored` is the run to resume."""
+    settings = (recipe_settings(recipe, given) if recipe else {}) | given
+    if stored and stored.begun_in == 1:  # these defaults have changed since, and its command must still resume it
+        settings = {key: stored.settings[key] for key in ("method", "backbone", "holdout")} | settings
+    if "method" not in settings and (own := _for_ncl(settings)):
+        say(f"The method is ncl, since {own[0]} is given and auto has no use for it.")
+        settings["method"] = "ncl"
+    if "init" in settings:
+        earlier = load(settings["init"]).files.settings()
+        settings = {key: earlier[key] for key in ("backbone", "image_size")} | settings
+    config = make_config(settings)
     refuse_idle_settings(given, config)
     return config

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from fastuda.cli import cache, check, demo, doctor, evaluate, export, methods, predict, report, sweep, train
+from fastuda.cli import cache, check, demo, doctor, evaluate, export, methods, predict, report, suggest, sweep, train
 from fastuda.cli.command import Command
 from fastuda.runtime.errors import FastudaError, Interrupted, machine_errors
 
@@ -23,6 +23,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train,
     "eval": evaluate.evaluate,
     "predict": predict.predict,
+    "suggest": suggest.suggest,
     "report": report.report,
     "export": export.export,
     "sweep": sweep.sweep,

@@ -9,7 +9,10 @@ from fastuda.cli.options import say_last_wins
 from fastuda.runtime.errors import FastudaError
 
 # A second one of these means "this too", where a second number overrides the first, as after a launch script's.
-ONLY_ONCE = {"source", "target", "test", "data", "lists", "weights", "recipe", "method", "methods", "seeds", "tasks"}
+ONLY_ONCE = {
+    *("target", "test", "target_labels", "target_classes", "classes", "data", "lists", "weights", "init", "recipe"),
+    *("method", "methods", "seeds", "tasks"),
+}
 
 
 class Command(TyperCommand):

@@ -1,8 +1,13 @@
-def methods() -> None:
+from fastuda.cli import options
+
+
+def methods(plugin: options.Plugins = None) -> None:
     """List the methods, the terms and their options."""
     from fastuda.methods import Method
+    from fastuda.methods.plugins import load_plugins
     from fastuda.methods.registry import known_terms
 
+    load_plugins(plugin or ())
     print("Join terms with +, as in --method mcc+leco, and change an option with --set ncl.k=3.")
     print("Every term also has `start`: the fraction of the steps before it begins (default: warmup).")
     print("\nsource: No adaptation: the source's cross-entropy alone, which every method includes.")

@@ -13,6 +13,7 @@ def predict(
     images: Annotated[Path, Argument(help="A folder, a table, shards, Parquet or one image.")],
     out: Annotated[Path, Option(help="The CSV file to write.")] = Path("predictions.csv"),
     top_k: Annotated[int, Option(help="Rows an image, likeliest class first.")] = 1,
+    abstain: Annotated[bool, Option("--abstain", help="Leave the label empty where it is in doubt.")] = False,
     root: options.Root = None,
     replace_prefix: options.ReplacePrefix = None,
     device: options.Device = "auto",
@@ -20,6 +21,13 @@ def predict(
 ) -> None:
     """Classify images into a CSV file of path, label and confidence."""
     rows = fastuda.load(run).write_predictions(
-        images, out, top_k, root=root, replace_prefix=replace_prefix or (), device=device, precision=precision
+        images,
+        out,
+        top_k,
+        abstain=abstain,
+        root=root,
+        replace_prefix=replace_prefix or (),
+        device=device,
+        precision=precision,
     )
     print(printable(f"Wrote {rows:,} predictions to {out}."))

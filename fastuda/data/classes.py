@@ -4,14 +4,14 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fastuda.data.index import MAX_CLASSES, UNLABELLED, Index, Integers
 from fastuda.runtime.console import say, warn
-from fastuda.runtime.errors import FastudaError, some
+from fastuda.runtime.errors import FastudaError, some, unknown
 
 
 def match_key(name: str) -> str:
@@ -37,23 +37,39 @@ class Classes:
     folders: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of_source(cls, source: Index) -> "Classes":
-        if not source.classes:
-            raise FastudaError(
-                source.doubt
-                or f"The source {source.origin} has no labels. Give one folder a class, a `path label` list, "
-                "or a CSV with the columns path and label."
-            )
-        loose = np.flatnonzero(source.labels == UNLABELLED)
-        if len(loose):
-            listed = some((source.paths[row] for row in loose), len(loose))
-            raise FastudaError(f"In the source {source.origin}, these images have no label: {listed}.")
+    def of(cls, source: Index) -> "Classes":
         if not 2 <= len(source.classes) <= MAX_CLASSES:
             count = len(source.classes)
             raise FastudaError(f"The source {source.origin} has {count:,} class(es); it needs 2 to {MAX_CLASSES:,}.")
-        _say_what_was_guessed(source)
-        _warn_of_classes_a_level_down(source)
         return cls(source.classes, source.numbers, source.folders)
+
+    def only(self, wanted: Sequence[str]) -> "Classes":
+        found = _matched(wanted, {name: place for place, name in enumerate(self.names)})
+        for name in (name for name in wanted if name not in found):
+            raise unknown("class", name, self.names)
+        names = tuple(self.names[place] for place in sorted(set(found.values())))
+        if len(names) < 2:
+            raise FastudaError("--target-classes needs two classes or more. With one, there is nothing to learn.")
+        numbers = {name: number for name, number in self.numbers.items() if name in names}
+        return Classes(names, numbers, {name: each for name, each in self.folders.items() if each in numbers.values()})
+
+    def relabel(self, source: Index) -> Integers:
+        """A source's labels among these classes, all of which it must have. Its other classes become UNLABELLED."""
+        places = self.places(source)
+        if missing := [name for place, name in enumerate(self.names) if place not in places.values()]:
+            raise FastudaError(f"The source {source.origin} has no image of {some(missing, len(missing))}.")
+        return np.array([places.get(name, UNLABELLED) for name in source.classes])[source.labels]
+
+    def known_labels(self, data: Index) -> Integers:
+        """The labels of data that is there to be trained on. Rows may be empty."""
+        places = self.places(data)
+        if data.doubt:
+            raise FastudaError(data.doubt)
+        for name in (name for name in data.classes if name not in places):
+            raise FastudaError(
+                f"{data.origin}: {unknown('class', name, self.names)} Leave the label of any other empty."
+            )
+        return np.array([*(places[name] for name in data.classes), UNLABELLED])[data.labels]
 
     def require(self, data: Index) -> Truth:
         """The labels of data that is there to be scored."""
@@ -67,7 +83,7 @@ class Classes:
             say(f"The images of {data.origin} count as unlabelled. {data.doubt}")
         if not data.classes:
             return None
-        places = self._places(data)
+        places = self.places(data)
         if not places:
             if not data.surely_labelled:
                 what = f"value in the column {data.guessed_column}" if data.guessed_column else "subfolder"
@@ -81,12 +97,12 @@ class Classes:
         extra = [name for name in data.classes if name not in places]
         if extra:
             listed = some(extra, len(extra), limit=10)
-            warn(f"{data.origin} has classes that the source lacks, which count as errors: {listed}.")
+            warn(f"{data.origin} has classes that the model lacks, which count as errors: {listed}.")
         places |= {name: len(self.names) + place for place, name in enumerate(extra)}
         table = np.array([*(places[name] for name in data.classes), UNLABELLED])
         return Truth(table[data.labels], (*self.names, *extra))
 
-    def _places(self, data: Index) -> dict[str, int]:
+    def places(self, data: Index) -> dict[str, int]:
         """The position among the source's classes of each of `data`'s that has one."""
         own = {name: place for place, name in enumerate(self.names)}
         by_number = {number: own[name] for name, number in self.numbers.items()}
@@ -123,6 +139,21 @@ class Classes:
             )
             return numbered
         return by_name
+
+
+def check_source(source: Index) -> None:
+    if not source.classes:
+        raise FastudaError(
+            source.doubt
+            or f"The source {source.origin} has no labels. Give one folder a class, a `path label` list, "
+            "or a CSV with the columns path and label."
+        )
+    loose = np.flatnonzero(source.labels == UNLABELLED)
+    if len(loose):
+        listed = some((source.paths[row] for row in loose), len(loose))
+        raise FastudaError(f"In the source {source.origin}, these images have no label: {listed}.")
+    _say_what_was_guessed(source)
+    _warn_of_classes_a_level_down(source)
 
 
 def _matched(names: Iterable[str], known: Mapping[str, int]) -> dict[str, int]:

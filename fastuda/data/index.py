@@ -44,6 +44,11 @@ class Index:
     def without_labels(self) -> "Index":
         return Index(self.origin, self.paths, np.full(len(self), UNLABELLED))
 
+    def relabelled(self, labels: Integers, classes: tuple[str, ...]) -> "Index":
+        """Without the images that are now UNLABELLED."""
+        rows = np.flatnonzero(labels != UNLABELLED)
+        return Index(self.origin, [self.paths[row] for row in rows], labels[rows], classes)
+
 
 def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()

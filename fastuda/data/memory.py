@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,16 @@ class InMemory:
 
     def __str__(self) -> str:
         return f"<{self.role} in memory>"
+
+
+def several(data: Data) -> bool:
+    """Whether this is a list of data sets, and not one data set that is a list of images or of their records."""
+    if not (isinstance(data, list | tuple) and data):
+        return False
+    first = data[0]
+    if isinstance(first, list | tuple):
+        return bool(first) and isinstance(first[0], list | tuple | Mapping)
+    return not isinstance(first, Mapping)
 
 
 def in_memory(data: Data, role: str) -> InMemory | None:

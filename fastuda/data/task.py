@@ -1,65 +1,137 @@
-"""A run's data: the source, the target and any test data."""
+"""A run's data: the sources, the target, and any test data and labelled target images."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from fastuda.data.classes import Classes, Truth
 from fastuda.data.files import Files, read_files, under_two_classes
-from fastuda.data.index import Index
+from fastuda.data.index import UNLABELLED, Index, Integers
 from fastuda.data.memory import Data
-from fastuda.data.ranges import Range, choose, domain_span, fit_together
-from fastuda.data.readers import read_index
+from fastuda.data.ranges import Range, choose, domain_span, fit, fit_together
+from fastuda.data.sources import join_sources
 from fastuda.runtime.console import say, warn
+from fastuda.runtime.errors import FastudaError
+
+SOURCE, TARGET, TEST, LABELLED = "source", "target", "test", "labelled"
 
 
 @dataclass(frozen=True)
 class Task:
-    """A run's data. Target and test labels are in `truth` alone, which only evaluation reads."""
+    """The labels of the target and the test data are in `truth` alone, which only evaluation reads.
+
+    `labelled` has the target images whose labels were handed over. `origins` numbers each source image's source.
+    """
 
     classes: Classes
-    source: Index
+    source: Index | None
     target: Index
     test: Index | None
     truth: Truth | None
+    labelled: Index | None = None
+    origins: Integers | None = None
 
     @cached_property
-    def files(self) -> list[Files]:
-        """The source's, the target's and any test data's."""
-        found = [read_files(index) for index in (self.source, self.target, self.test) if index]
-        source = found[0]
-        if clashes := under_two_classes(source.digests, self.source.labels[source.order]):
-            first, second = (source.paths[row] for row in clashes[0])
+    def files(self) -> dict[str, Files]:
+        """By role, for the roles that the run has."""
+        indices = {SOURCE: self.source, TARGET: self.target, TEST: self.test, LABELLED: self.labelled}
+        found = {role: read_files(index) for role, index in indices.items() if index}
+        if self.source and (
+            clashes := under_two_classes(found[SOURCE].digests, self.source.labels[found[SOURCE].order])
+        ):
+            first, second = (found[SOURCE].paths[row] for row in clashes[0])
             warn(
                 f"{len(clashes):,} source image(s) stand under two classes, such as {first} and {second}. "
                 "`fastuda check` lists them."
             )
         return found
 
-    def ranges(self, given: Range | None) -> list[Range | None]:
-        """For each of `files` that has deep images, the values that become black and white."""
-        spans = [domain_span(each.spans) for each in self.files]
+    @property
+    def scored(self) -> str:
+        return TEST if self.test else TARGET
+
+    def labels(self, role: str) -> Integers:
+        """Those of the source or of the labelled images, in the order of their `files`."""
+        index = {SOURCE: self.source, LABELLED: self.labelled}[role]
+        return index.labels[self.files[role].order] if index else np.zeros(0, np.int64)
+
+    def unseen(self, role: str) -> Integers:
+        """The positions in its `files` of the images whose labels were not handed over."""
+        given = self.files[LABELLED].digests if self.labelled else np.zeros(0, np.uint64)
+        return np.flatnonzero(~np.isin(self.files[role].digests, given))
+
+    def ranges(self, given: Range | None) -> dict[str, Range | None]:
+        """For each role that has deep images, the values that become black and white."""
+        spans = {role: domain_span(each.spans) for role, each in self.files.items()}
         if given:
-            if not any(spans):
+            if not any(spans.values()):
                 warn("pixel_range has no effect, as no image has more than 8 bits a channel.")
-            return [span and given for span in spans]
-        ranges = list(fit_together(spans[0], spans[1]))
-        for role, found in zip(("source", "target"), ranges, strict=True):
+            return {role: span and given for role, span in spans.items()}
+        self._refuse_sources_of_two_depths()
+        ranges = dict(zip((SOURCE, TARGET), fit_together(spans.get(SOURCE), spans[TARGET]), strict=True))
+        for role, found in ranges.items():
             if found:
                 say(f"The {role} has images of more than 8 bits. Their values from {found} become black to white.")
-        stored = [each for each in reversed(ranges) if each]
-        return ranges + [span and choose(stored, span, len(self.test or ())) for span in spans[2:]]
+        stored = [each for each in reversed(ranges.values()) if each]
+        return {
+            role: ranges[role] if role in ranges else span and choose(stored, span, len(self.files[role].paths))
+            for role, span in spans.items()
+        }
+
+    def _refuse_sources_of_two_depths(self) -> None:
+        if self.origins is None:
+            return
+        spans, origins = self.files[SOURCE].spans, self.origins[self.files[SOURCE].order]
+        deep = [span for number in np.unique(origins) if (span := domain_span(spans[origins == number]))]
+        for span in deep[1:]:
+            if len(set(fit_together(deep[0], span))) > 1:
+                raise FastudaError(
+                    f"One source has values from {fit(deep[0])}, and another from {fit(span)}. Bring them to one scale."
+                )
+
+
+class Places(NamedTuple):
+    sources: Sequence[Data]
+    target: Data
+    test: Data = None
+    target_labels: Data = None
 
 
 def read_task(
-    source: Data, target: Data, test: Data, root: Path | None, replace_prefix: Sequence[str], unlabelled: bool
+    places: Places,
+    read: Callable[..., Index],
+    unlabelled: bool = False,
+    known: Classes | None = None,
+    occurring: Sequence[str] | None = None,
 ) -> Task:
-    """With `unlabelled`, nothing in the target is taken for a label."""
-    sources = read_index(source, root, replace_prefix)
-    classes = Classes.of_source(sources)
-    targets = read_index(target, root, replace_prefix, labels=not unlabelled)
+    """The classes are a trained classifier's `known` ones or else the sources', cut down to those `occurring`.
+
+    With `unlabelled`, nothing in the target is taken for a label.
+    """
+    source = origins = None
+    if places.sources:
+        source, origins = join_sources([read(each) for each in places.sources])
+        known = known or Classes.of(source)
+    assert known, "the settings have a source or a trained model"
+    classes = known.only(occurring) if occurring else known
+    if source and classes.names != source.classes:
+        labels = classes.relabel(source)
+        source, origins = source.relabelled(labels, classes.names), None if origins is None else origins[labels >= 0]
+
+    targets = read(places.target, labels=not unlabelled)
     truth = None if unlabelled else classes.match(targets, "If those are not classes, add --unlabelled-target.")
-    tests = read_index(test, root, replace_prefix) if test else None
+    tests = read(places.test) if places.test else None
     truth = classes.require(tests) if tests else truth
-    return Task(classes, sources, targets.without_labels(), tests.without_labels() if tests else None, truth)
+    task = Task(classes, source, targets.without_labels(), tests and tests.without_labels(), truth, origins=origins)
+    return replace(task, labelled=_labelled(read(places.target_labels), classes)) if places.target_labels else task
+
+
+def _labelled(data: Index, classes: Classes) -> Index | None:
+    labels = classes.known_labels(data)
+    if (labels == UNLABELLED).all():
+        warn(f"{data.origin} has no label yet, so the run goes on without target labels.")
+        return None
+    return data.relabelled(labels, classes.names)

@@ -46,7 +46,7 @@ def curve(logs: Sequence[Sequence[dict[str, Any]]], name: str) -> str:
             stretch = 1 + len(points) // CURVE_POINTS
             means = np.array([part.mean(0) for part in np.split(points, range(0, len(points), stretch)[1:])])
             axes.plot(*means.T, color=run_color(number), linewidth=1.2, marker="." if len(means) < 10 else "")
-    axes.set_xlim(0, max(log[-1]["step"] for log in logs))
+    axes.set_xlim(0, max(log[-1]["step"] for log in logs if log))
     axes.set_xlabel("step")
     axes.spines[["top", "right"]].set_visible(False)
     return _png(figure)
@@ -54,7 +54,10 @@ def curve(logs: Sequence[Sequence[dict[str, Any]]], name: str) -> str:
 
 def domain_map(snapshot: Snapshot) -> str:
     z = torch.cat([snapshot.source_z, snapshot.target_z]).float().numpy()
-    points = TSNE(perplexity=min(30, (len(z) - 1) / 3), max_iter=400, random_state=0).fit_transform(z)
+    # Its start from principal components needs two images that differ, and two dimensions.
+    start = "pca" if min(z.shape) > 1 and np.ptp(z, 0).any() else "random"
+    mapping = TSNE(perplexity=min(30, (len(z) - 1) / 3), max_iter=400, init=start, random_state=0)
+    points = mapping.fit_transform(z) if len(z) > 1 else np.zeros((1, 2))
     source, target = np.split(points, [len(snapshot.source_z)])
     figure = Figure((4.2, 4.2), layout="constrained")
     axes = figure.subplots()

@@ -11,9 +11,12 @@ from fastuda.data.index import Integers
 from fastuda.loaders.features import FeatureLoader
 from fastuda.loaders.loader import Inputs, Loader, to_device
 from fastuda.loaders.plan import center_plan
+from fastuda.models.folding import folded
 from fastuda.models.network import Network, View
 from fastuda.runtime.console import progress
 from fastuda.runtime.devices import autocast
+
+FOLD_FROM_IMAGES = 200  # for fewer, copying the backbone takes longer than it saves
 
 
 class Inferred(NamedTuple):
@@ -21,7 +24,7 @@ class Inferred(NamedTuple):
 
     rows: Tensor
     features: Tensor
-    view: View
+    view: View | None
 
 
 def batch_size(loader: Loader) -> int:
@@ -29,7 +32,7 @@ def batch_size(loader: Loader) -> int:
 
 
 def infer(
-    title: str, network: Network, loader: Loader, batches: Sequence[Integers], dtype: torch.dtype
+    title: str, network: Network, loader: Loader, batches: Sequence[Integers], dtype: torch.dtype, head: bool = True
 ) -> Generator[Inferred]:
     """The centre views of each batch of rows, in eval mode. The backbone runs in `dtype`, and the head in fp32."""
 
@@ -37,12 +40,14 @@ def infer(
         return {"rows": torch.from_numpy(rows)} | loader.load(center_plan(rows, loader.preprocessing.image_size))
 
     network.eval()
+    if dtype != torch.float32 and sum(map(len, batches)) >= FOLD_FROM_IMAGES:
+        network = Network(folded(network.backbone), network.head)
     bar = progress(title, sum(map(len, batches)), "images") if len(batches) > 1 else nullcontext(lambda count: None)
     with bar as advance, closing(loader.ahead(load, batches)) as loaded:
         for inputs in loaded:
             if len(rows := inputs.pop("rows")):
                 with torch.no_grad(), autocast(loader.device, torch.float32):  # whatever the caller's autocast
                     features = network.encode(loader.render(to_device(inputs, loader.device), dtype))
-                    view = network.head(features)
+                    view = network.head(features) if head else None
                 advance(len(rows))
                 yield Inferred(rows, features, view)

@@ -7,6 +7,8 @@ import numpy as np
 
 from fastuda.data.index import Integers
 
+DRAWS_AN_IMAGE = 4
+
 Key = tuple[int, ...]
 # From a key of the seed and the data set, the step and the batch size, to positions in that data set.
 Sampler = Callable[[Key, int, int], Integers]
@@ -26,6 +28,12 @@ def shuffled(pool: Integers) -> Sampler:
         return pool[np.concatenate([_epoch_order(len(pool), (*key, epoch))[places[epochs == epoch]] for epoch in each])]
 
     return sample
+
+
+def even_pool(groups: Integers) -> Integers:
+    """Positions, repeated so that each group has an equal share."""
+    ends, draws = np.cumsum(1 / np.bincount(groups)[groups]), DRAWS_AN_IMAGE * len(groups)
+    return np.searchsorted(ends, (np.arange(draws) + 0.5) * ends[-1] / draws)
 
 
 def by_class(labels: Integers, classes: Integers, per_class: int) -> Sampler:

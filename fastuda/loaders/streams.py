@@ -9,16 +9,23 @@ import numpy as np
 
 from fastuda.data.index import Integers
 from fastuda.loaders.plan import AugmentConfig, Plan, join, random_view
-from fastuda.loaders.samplers import Sampler, shuffled
+from fastuda.loaders.samplers import Sampler, even_pool, shuffled
 from fastuda.models.network import Network
 from fastuda.models.preprocessing import Size
 
 
 class Dataset(NamedTuple):
-    """Rows of the image store. Only a data set that may be trained on with its labels has any."""
+    """Rows of the image store. Only a data set that may be trained on with its labels has any.
+
+    Where it joins several, `origins` tells them apart, and each is drawn equally often.
+    """
 
     rows: Integers
     labels: Integers | None = None
+    origins: Integers | None = None
+
+    def sampler(self) -> Sampler:
+        return shuffled(np.arange(len(self.rows)) if self.origins is None else even_pool(self.origins))
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ class Planner(NamedTuple):
         share = self.batch_size // self.processes
         part = slice(self.rank * share, (self.rank + 1) * share)
         samplings = list(dict.fromkeys((stream.data, stream.sampler) for stream in streams))
-        samplers = [make() if make else shuffled(np.arange(len(self.datasets[data].rows))) for data, make in samplings]
+        samplers = [make() if make else self.datasets[data].sampler() for data, make in samplings]
         keys = [(self.seed, list(self.datasets).index(data)) for data, _ in samplings]
         sampled_by = [samplings.index((stream.data, stream.sampler)) for stream in streams]
         owners = (share * np.array(sampled_by)[:, None] + np.arange(share)).ravel()

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from pydantic import field_validator
+from torch import nn
 
 from fastuda.methods.stage import Loss, Stage, Update, source_loss
 from fastuda.methods.streams import SOURCE
 from fastuda.methods.term import Term, TermOptions
+from fastuda.models.network import Head
 
 
 class MethodOptions(TermOptions):
@@ -25,6 +27,8 @@ class Method(Term):
     Options: ClassVar[type[TermOptions]] = MethodOptions
     # The run's settings whose defaults differ for this method.
     run_defaults: ClassVar[Mapping[str, Any]] = {}
+    # Makes the network's head, from the backbone's width and the number of classes.
+    head_kind: ClassVar[type[nn.Module]] = Head
 
     def stages(self) -> list[Stage]:
         raise NotImplementedError

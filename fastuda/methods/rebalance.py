@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from fastuda.data.index import Integers
-from fastuda.loaders.samplers import Sampler, shuffled
+from fastuda.loaders.samplers import Sampler, even_pool, shuffled
 from fastuda.loaders.streams import Stream
 from fastuda.methods.stage import Stage
 from fastuda.methods.streams import WEAK
@@ -25,7 +25,6 @@ from fastuda.runtime.errors import FastudaError
 # The perplexity of the predicted classes over their number. On Office-31, balanced targets gave 0.82 and more after the
 # warm-up, and long-tailed ones 0.77 and less.
 UNEVEN_BELOW = 0.8
-DRAWS_AN_IMAGE = 4
 
 
 def is_uneven(predictions: Integers, classes: int) -> bool:
@@ -35,11 +34,7 @@ def is_uneven(predictions: Integers, classes: int) -> bool:
 
 def balanced_pool(predictions: Integers, classes: int) -> Integers:
     """Positions in which each predicted class has an equal share. If they are even enough, each position once."""
-    if not is_uneven(predictions, classes):
-        return np.arange(len(predictions))
-    ends = np.cumsum(1 / np.bincount(predictions)[predictions])
-    draws = DRAWS_AN_IMAGE * len(predictions)
-    return np.searchsorted(ends, (np.arange(draws) + 0.5) * ends[-1] / draws)
+    return even_pool(predictions) if is_uneven(predictions, classes) else np.arange(len(predictions))
 
 
 class Rebalance(nn.Module):

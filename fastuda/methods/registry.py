@@ -5,13 +5,17 @@ import pkgutil
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from torch import nn
+
 from fastuda import methods
 from fastuda.methods.method import Method
 from fastuda.methods.term import TERMS, Term, TermOptions
+from fastuda.models.network import Head
 from fastuda.runtime.errors import FastudaError, unknown
 from fastuda.runtime.sections import validate
 
 SOURCE_ONLY = "source"
+AUTO = "auto"
 
 
 def known_terms() -> dict[str, type[Term]]:
@@ -21,6 +25,10 @@ def known_terms() -> dict[str, type[Term]]:
     return dict(sorted(TERMS.items()))
 
 
+def not_loaded(kind: str, name: str, known: Iterable[str]) -> FastudaError:
+    return FastudaError(f"{unknown(kind, name, known)} If it is your own, give its file as --plugin.")
+
+
 def split_method(method: str) -> list[str]:
     return [name.strip().lower() for name in method.split("+")]
 
@@ -28,6 +36,11 @@ def split_method(method: str) -> list[str]:
 def staged_method(method: str) -> type[Method] | None:
     kind = known_terms().get(split_method(method)[0])
     return kind if kind and issubclass(kind, Method) else None
+
+
+def head_kind(method: str) -> type[nn.Module]:
+    kind = staged_method(method)
+    return kind.head_kind if kind else Head
 
 
 def method_defaults(method: str) -> dict[str, Any]:
@@ -41,7 +54,7 @@ def check_method(method: str) -> list[str]:
     terms, names = known_terms(), split_method(method)
     for name in names:
         if name not in terms and name != SOURCE_ONLY:
-            raise unknown("method", name, [SOURCE_ONLY, *terms])
+            raise not_loaded("method", name, [SOURCE_ONLY, *terms])
         if names.count(name) > 1:
             raise FastudaError(f"The method names {name} twice. To strengthen it, use --set {name}.weight=...")
     if SOURCE_ONLY in names:
@@ -62,7 +75,7 @@ def term_options(
     """The full options of each of the method's terms. Sections for other terms are checked too."""
     names, terms = check_method(method), known_terms()
     for name in given.keys() - terms.keys():
-        raise unknown("section", name, [*terms, "optimizer", "augment"])
+        raise not_loaded("section", name, [*terms, "optimizer", "augment"])
     options = {}
     for name in (*names, *given):
         defaults = {"start": warmup, **(terms[name].frozen_defaults if frozen else {})}

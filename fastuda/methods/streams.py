@@ -12,6 +12,7 @@ from fastuda.models.network import View
 SOURCE = Stream("source", "source", key=2)
 WEAK = Stream("weak", "target", key=3)
 STRONG = Stream("strong", "target", strong=True, key=4)
+LABELLED = Stream("labelled", "labelled", key=5)  # the target images whose labels the user has handed over
 
 
 def datasets(source: Integers, target: Integers, source_labels: Integers | None = None) -> dict[str, Dataset]:

@@ -1,9 +1,13 @@
 """What a refresh may know: whole data sets, as the network sees them now."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from operator import call
+from typing import Any, NamedTuple
 
 from torch import Tensor
+
+from fastuda.data.index import Integers
+from fastuda.methods.fitting.neighbours import Problem
 
 
 class Embeddings(NamedTuple):
@@ -13,9 +17,17 @@ class Embeddings(NamedTuple):
     p: Tensor
 
 
+def _nothing(positions: Integers) -> Problem:
+    raise NotImplementedError("This survey has no features.")
+
+
 class Survey(NamedTuple):
     """Each function passes its images through the network in eval mode, once, when it is first called."""
 
     source_z: Callable[[], Tensor]
     target: Callable[[], Embeddings]
     source_labels: Tensor
+    # The backbone's features of those positions in the target, of a sample of the source and of any labelled images.
+    problem: Callable[[Integers], Problem] = _nothing
+    # Calls a function on one process, and gives all of them its result.
+    once: Callable[[Callable[[], Any]], Any] = call

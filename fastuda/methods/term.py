@@ -28,6 +28,8 @@ class Context(NamedTuple):
     steps: int
     label_smoothing: float = 0.0
     processes: int = 1
+    labelled_images: int = 0  # of the target
+    starts_trained: bool = True  # whether the backbone does
 
 
 class TermOptions(Section):

@@ -1,5 +1,6 @@
 """Backbones: any timm model, a small built-in network, or the user's own module."""
 
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -27,9 +28,14 @@ def small_cnn() -> nn.Module:
 
 
 def make_backbone(
-    name: str, image_size: Size, pretrained: bool = False, weights: Path | None = None, module: nn.Module | None = None
+    name: str,
+    image_size: Size,
+    pretrained: bool = False,
+    weights: Path | None = None,
+    module: nn.Module | None = None,
+    classes: int = 0,
 ) -> tuple[nn.Module, Preprocessing]:
-    """A module from images to feature vectors, with the normalisation that its weights were trained on."""
+    """A module from images to features, or to the logits of `classes`, and the normalisation that its weights need."""
     if weights and not weights.is_file():
         raise FastudaError(f"No such weights file: {weights}")
     if name == CUSTOM_BACKBONE and module is None:
@@ -37,7 +43,7 @@ def make_backbone(
     if name == SMALL and module is None:
         module = small_cnn()
     if module is None:
-        module = _timm_backbone(name, image_size, pretrained and not weights)
+        module = _timm_backbone(name, image_size, pretrained and not weights, classes)
     if weights:
         load_weights(module, name, weights)
     described = getattr(module, "pretrained_cfg", {})
@@ -52,7 +58,7 @@ def copy_of[Kind: nn.Module](module: Kind) -> Kind:
     return deepcopy(module, {id(tensor): tensor.detach() for tensor in kept if not tensor.is_leaf})
 
 
-def _timm_backbone(name: str, image_size: Size, pretrained: bool) -> nn.Module:
+def _timm_backbone(name: str, image_size: Size, pretrained: bool, classes: int) -> nn.Module:
     if not timm.is_model(name):
         raise unknown("backbone", name, [SMALL, *timm.list_models(), *timm.list_pretrained()])
     try:
@@ -61,11 +67,28 @@ def _timm_backbone(name: str, image_size: Size, pretrained: bool) -> nn.Module:
         raise unknown("backbone", name, timm.list_pretrained()) from None
     size: dict[str, Any] = {"img_size": image_size} if described and described.fixed_input_size else {}
     try:
-        module: nn.Module = timm.create_model(name, pretrained=pretrained, num_classes=0, **size)
+        module: nn.Module = timm.create_model(name, pretrained=pretrained, num_classes=classes, **size)
     except Exception as error:  # the hub's client raises many unrelated types
         advice = " Without a network, give --weights FILE." if pretrained else ""
         raise FastudaError(f"Cannot load {name}: {str(error).strip().partition(chr(10))[0]}{advice}") from error
     return module
+
+
+@torch.no_grad()
+def take_classifier(model: nn.Module, classes: int, image_size: Size) -> tuple[str, nn.Linear]:
+    """Turn a classifier into a backbone, by taking out the linear layer that gives its logits. Returns that layer."""
+    if (outputs := feature_width(model, image_size)) != classes:
+        raise FastudaError(f"The classifier has {outputs:,} outputs, and --classes has {classes:,} names.")
+    images = torch.randn(2, 3, *sides(image_size), generator=torch.Generator().manual_seed(0))
+    expected = model(images).softmax(1)
+    for name, layer in reversed(list(model.named_modules())):
+        if name and isinstance(layer, nn.Linear) and layer.out_features == classes:
+            model.set_submodule(name, nn.Identity())
+            with suppress(RuntimeError):
+                if torch.allclose(layer(model(images)).softmax(1), expected, atol=1e-4):
+                    return name, layer
+            model.set_submodule(name, layer)
+    raise FastudaError("The classifier's output must come straight from an nn.Linear, with no softmax after it.")
 
 
 @torch.no_grad()

@@ -1,6 +1,6 @@
 """Backbone -> Linear -> BatchNorm gives the embedding z; a weight-normalised classifier gives the logits."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
@@ -34,7 +34,7 @@ def make_classifier(classes: int) -> nn.Linear:
 class Head(nn.Module):
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
-        self.width, self.classes = width, classes
+        self.width, self.classes, self.embedding = width, classes, EMBEDDING
         self.bottleneck = nn.Linear(width, EMBEDDING)
         self.norm = nn.BatchNorm1d(EMBEDDING)
         self.classifier = make_classifier(classes)
@@ -46,7 +46,9 @@ class Head(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, backbone: nn.Module, head: Head) -> None:
+    """`head` is a `Head`, or one of those that are fitted in closed form."""
+
+    def __init__(self, backbone: nn.Module, head: Any) -> None:
         super().__init__()
         self.backbone = backbone
         self.head = head

@@ -117,7 +117,8 @@ def load_weights(module: nn.Module, name: str, file: Path) -> None:
     (holder,) = {holder for holder, key, _ in found if key == prefix + anchor} or {""}
     beside = (key for place, key, _ in found if place == holder or re.search("classifier|head|fc", place))
     if unused := [key for key in beside if not any(key.removeprefix(each) in expected for each in fitting)]:
-        say(f"The classifier in {file} is dropped, and a new one is trained. Not used: {some(unused, len(unused))}.")
+        listed = some(unused, len(unused))
+        say(f"The classifier in {file} is dropped, and a new one is trained; --classes keeps it. Not used: {listed}.")
 
 
 def _choose(file: Path, copies: dict[str, dict[str, Tensor]]) -> str:

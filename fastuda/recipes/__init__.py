@@ -7,11 +7,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fastuda.methods.registry import known_terms, split_method, staged_method
-from fastuda.recipes.settings import Config
+from fastuda.methods.registry import AUTO, known_terms, not_loaded, split_method, staged_method
 from fastuda.runs.files import read_toml
 from fastuda.runtime.errors import FastudaError, unknown
-from fastuda.runtime.sections import Section, flatten, validate
+from fastuda.runtime.sections import Section, flatten, is_on, validate
 from fastuda.runtime.storage import PathLike, user_path
 
 FOLDER = Path(__file__).parent
@@ -58,7 +57,7 @@ def _check_sections(contents: Mapping[str, Any]) -> None:
     known = ["optimizer", "augment", *known_terms()]
     for name, value in contents.items():
         if isinstance(value, Mapping) and name not in known:
-            raise unknown("section", name, known)
+            raise not_loaded("section", name, known)
 
 
 def recipe_settings(recipe: PathLike, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,11 +77,14 @@ def recipe_settings(recipe: PathLike, given: Mapping[str, Any]) -> dict[str, Any
         settings = {key: value for key, value in settings.items() if key not in taken}
     chosen = settings | dict(given)
     # The papers' schedules are for fine-tuning, so a frozen backbone keeps its own unless a paper is named.
-    frozen = str(chosen.get("freeze_backbone")).lower() in ("true", "1", "yes", "on")
+    frozen = is_on(chosen.get("freeze_backbone"))
     if benchmark is None or (frozen and not paper):
         return settings
 
-    terms = split_method(method := chosen.get("method", Config.model_fields["method"].default))
+    settings.setdefault("method", "ncl")  # a paper's recipe is for its own method
+    terms = split_method(method := chosen.get("method", settings["method"]))
+    if terms == [AUTO] and not paper:
+        return settings
     if not paper and ("ncl" in terms or staged_method(method)):  # LeCo's schedule has no warm-up
         paper = "ncl"
     paper = paper or (benchmark.source_only_paper if terms == ["source"] else "leco")

@@ -14,15 +14,17 @@ LOG = "log.jsonl"
 STATE = "state.json"
 BEFORE = "before.safetensors"
 AFTER = "after.safetensors"
+SOURCE = "source.safetensors"
 CHECKPOINTS = "checkpoints"
 LOCK = ".lock"
 
 CONFIG_VERSION = 1
 MODEL_VERSION = 2
 CHECKPOINT_VERSION = 2
-METRICS_VERSION = 1  # covers LOG too
+METRICS_VERSION = 2  # covers LOG too
 STATE_VERSION = 2
-SNAPSHOT_VERSION = 1  # of BEFORE and AFTER
+SNAPSHOT_VERSION = 2  # of BEFORE and AFTER
+SOURCE_VERSION = 1
 
 
 def read_toml(path: Path) -> dict[str, Any]:

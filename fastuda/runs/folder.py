@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor, nn
 
 from fastuda.evaluation.snapshot import Snapshot
+from fastuda.methods.fitting.examples import Examples
 from fastuda.runs import files
 from fastuda.runs.identity import SCORED_COUNTS, SCORED_LABELS, Asked, Stored
 from fastuda.runs.model import Model
@@ -88,7 +89,9 @@ class RunFolder:
         write_text(self.config_file, tomli_w.dumps({"format_version": files.CONFIG_VERSION, **settings}))
 
     def metrics(self) -> dict[str, Any]:
-        return read_json(self.path / files.METRICS, files.METRICS_VERSION)
+        """Version 1 had no estimates."""
+        metrics = read_json(self.path / files.METRICS, files.METRICS_VERSION)
+        return metrics | {name: metrics.get(name) for name in ("estimated_accuracy", "class_shares", "verdict")}
 
     def write_metrics(self, metrics: Mapping[str, Any]) -> None:
         """This marks the run as finished, so it is written last."""
@@ -99,6 +102,17 @@ class RunFolder:
 
     def write_model(self, model: Model) -> None:
         model.save(self.path / files.MODEL)
+
+    def source_sample(self) -> Examples | None:
+        """The backbone's features of some source images, with which a later run adapts without the images."""
+        if not (self.path / files.SOURCE).exists():
+            return None
+        tensors, _ = read_tensors(self.path / files.SOURCE, files.SOURCE_VERSION)
+        return Examples(tensors["features"].float(), tensors["labels"], tensors["weights"])
+
+    def write_source_sample(self, sample: Examples) -> None:
+        tensors = sample._replace(features=sample.features.bfloat16())._asdict()
+        write_tensors(self.path / files.SOURCE, tensors, files.SOURCE_VERSION, {})
 
     def log(self) -> list[dict[str, Any]]:
         return list(map(json.loads, (self.path / files.LOG).read_text().splitlines()))

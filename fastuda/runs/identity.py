@@ -8,10 +8,10 @@ from fastuda.runs import files
 from fastuda.runtime.errors import FastudaError, some
 
 # Files are compared by content, so they may move.
-PLACES = {"source", "target", "test", "root", "replace_prefix", "weights"}
+PLACES = {"source", "target", "test", "target_labels", "init", "root", "replace_prefix", "weights"}
 # These change what is learnt by no more than rounding.
 MAY_CHANGE = PLACES | {
-    *("unlabelled_target", "checkpoint_every", "trackers", "cache"),
+    *("unlabelled_target", "checkpoint_every", "eval_every", "trackers", "cache"),
     *("fuse_backbone", "compile", "cuda_graphs", "loader", "decoder", "knn", "losses"),
 }
 WEIGHTS = "backbone's weights"
@@ -25,7 +25,7 @@ class Stored:
     """What a folder says about its run. `inputs` describes each by a hash, and `automatic` names what `auto` picked.
 
     A run goes on under the rules of the version that it was `begun_in`. In version 1, deep images have their type's
-    full scale, and a frozen backbone's views are drawn by position.
+    full scale, a frozen backbone's views are drawn by position, and its `source` head is trained in steps.
     """
 
     settings: dict[str, Any] = field(default_factory=dict)
@@ -53,7 +53,8 @@ def require_same_run(out: Path, stored: Stored, asked: Asked) -> None:
     free = MAY_CHANGE | ({"sync_batchnorm"} & asked.automatic)  # that one follows the number of processes
     if WEIGHTS not in stored.inputs:  # then its path is all that is known of the file
         free -= {"weights"}
-    if changed := [key for key in old | new if key not in free and new.get(key) not in (old.get(key), "auto")]:
+    free |= {key for key in asked.automatic if new[key] == "auto"}
+    if changed := [key for key in old | new if key not in free and new.get(key) != old.get(key)]:
         listed = some((f"{key} was {old.get(key)!r} and is now {new.get(key)!r}" for key in changed), len(changed))
         raise FastudaError(f"{start}: {listed}. Give the same settings, or a new --out.")
 

@@ -18,6 +18,11 @@ def as_list(value: Any) -> Any:
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
 
+def is_on(value: object) -> bool:
+    """For a switch that has not been validated yet."""
+    return str(value).lower() in ("true", "1", "yes", "on")
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

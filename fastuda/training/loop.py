@@ -24,6 +24,7 @@ FP16_PATIENCE = 30
 # Processes agree on a stop through a collective, which makes the host wait for a GPU.
 GPU_STOP_EVERY = 10
 
+Figures = dict[str, float]
 Row = dict[str, float | None]
 
 
@@ -38,6 +39,7 @@ class Journal(Protocol):
 class Intervals(NamedTuple):
     log: int
     checkpoint: int
+    evaluate: int | None = None
 
 
 @dataclass
@@ -49,10 +51,16 @@ class Position:
     seconds: float = 0.0
     log: list[Row] = field(default_factory=list)
     scaler: dict[str, Any] = field(default_factory=dict)
+    notes: dict[str, float] = field(default_factory=dict)  # the caller's own
 
 
 class Loop:
-    def __init__(self, engine: Engine, journal: Journal, every: Intervals, position: Position) -> None:
+    """What `evaluate` gives goes into the log, and nowhere else."""
+
+    def __init__(
+        self, engine: Engine, journal: Journal, every: Intervals, position: Position, evaluate: Callable[[], Figures]
+    ) -> None:
+        self.evaluate = evaluate
         self.engine, self.journal, self.every, self.position = engine, journal, every, position
         self.team, self.steps = engine.step.team, engine.step.settings.steps
         self.setup_seconds = 0.0
@@ -60,6 +68,10 @@ class Loop:
     def run(self, stages: Sequence[Stage], refresh: Callable[[Stage], None]) -> None:
         """A checkpoint comes before the refreshes at its step, so a resumed run takes those again."""
         position = self.position
+        if not any(stage.steps for stage in stages):  # then there is nothing to save, and a signal may end it at once
+            for stage in stages:
+                refresh(stage)
+            return
         with stop_requests() as signal, progress("Training", self.steps, "steps", position.step) as advance:
             for stage in stages:
                 runner = None
@@ -78,11 +90,15 @@ class Loop:
         with closing(self.engine.run(runner, steps)) as taken:
             for values in taken:
                 position.step += 1
-                if position.step % self.every.log == 0 or position.step == stage.steps.stop:
-                    note = self._log(values)
-                if position.step in (timed_from, steps.stop):
+                evaluates = bool(self.every.evaluate and position.step % self.every.evaluate == 0)
+                logs = evaluates or position.step % self.every.log == 0 or position.step == stage.steps.stop
+                if logs or position.step in (timed_from, steps.stop):
                     values["loss"].item()  # waits for the device
-                seconds, before = time.perf_counter() - before, time.perf_counter()
+                seconds = time.perf_counter() - before
+                figures = self._evaluated() if evaluates else {}
+                before = time.perf_counter()
+                if logs:
+                    note = self._log(values, figures)
                 if position.step > timed_from:
                     position.images += images_a_step(stage, self.engine.planner.batch_size)
                     position.seconds += seconds
@@ -104,11 +120,16 @@ class Loop:
             return 0
         return self.team.largest(signal)
 
-    def _log(self, values: Values) -> str:
+    def _evaluated(self) -> Figures:
+        figures = self.evaluate()
+        self.engine.step.trained.train()
+        return figures
+
+    def _log(self, values: Values, figures: Figures) -> str:
         """The only place where a step's values reach the host."""
         step = self.position.step
         *numbers, streak = torch.stack([*values.values(), self.engine.step.guard.streak.float()]).tolist()
-        read = dict(zip(values, numbers, strict=True))
+        read = dict(zip(values, numbers, strict=True)) | figures
         if streak >= min(FP16_PATIENCE if self.team.dtype == torch.float16 else PATIENCE, max(self.steps // 2, 1)):
             parts = list(takewhile(lambda name: name != "loss", read))
             broken = [name for name in parts if not math.isfinite(read[name])]

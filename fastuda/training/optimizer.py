@@ -21,11 +21,15 @@ class OptimizerConfig(Section):
     momentum: Annotated[float, Field(gt=0, lt=1)] = 0.9
 
 
-def resolve_optimizer(config: OptimizerConfig, backbone: nn.Module, frozen: bool) -> OptimizerConfig:
-    """`auto` is SGD, but AdamW for fine-tuning a backbone built on LayerNorm, such as a ViT."""
+def resolve_optimizer(
+    config: OptimizerConfig, backbone: nn.Module, frozen: bool, adaptive: bool = False
+) -> OptimizerConfig:
+    """`auto` is SGD. It is AdamW where an `adaptive` one is needed, and to fine-tune a ViT or its like."""
+    adaptive = adaptive and "lr" not in config.model_fields_set  # a rate that is given alone is meant for SGD
     layer_norm = any(isinstance(module, nn.LayerNorm) for module in backbone.modules())
-    name = config.name if config.name != "auto" else "adamw" if layer_norm and not frozen else "sgd"
-    config = config.with_defaults(**ADAMW_DEFAULTS) if name == "adamw" else config
+    name = config.name if config.name != "auto" else "adamw" if (layer_norm or adaptive) and not frozen else "sgd"
+    bolder = {"backbone_lr_scale": 0.1} if adaptive and not layer_norm else {}
+    config = config.with_defaults(**ADAMW_DEFAULTS | bolder) if name == "adamw" else config
     return config.model_copy(update={"name": name})
 
 

@@ -2,7 +2,10 @@
 
 import json
 import os
+from importlib import import_module
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -11,6 +14,14 @@ from tests import support
 from tests.support import ROOT
 
 pytest.importorskip("triton")
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    """Imports a script of bench/."""
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    return import_module
 
 
 def python(*words):
@@ -39,11 +50,8 @@ def test_gpu_check_names_missing_packages_before_it_imports_any(tmp_path):
     assert all(name in done.stderr for name in ("pillow", "tomli-w", "typing-inspection", "hypothesis"))
 
 
-def test_gpu_check_survives_a_stage_that_fails_or_hangs(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "bench")
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    import gpu_check
-
+def test_gpu_check_survives_a_stage_that_fails_or_hangs(bench, tmp_path, monkeypatch):
+    gpu_check = bench("gpu_check")
     programs = {"fails": ("1 / 0", 60), "hangs": ("import time; time.sleep(99)", 0.2), "works": ("", 60)}
     stages = {name: gpu_check.Stage(["-c", code], seconds) for name, (code, seconds) in programs.items()}
     monkeypatch.setattr(gpu_check, "stages", lambda *_: stages)
@@ -67,4 +75,44 @@ def test_throughput_reports_scaling_under_accelerate_launch(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     result = json.loads((tmp_path / "r.json").read_text())["ncl"]
-    assert result["efficiency"] == pytest.approx(result["fastuda"] / (2 * result["one_process"]))
+    assert (result["processes"], result["batch_sizes"]) == (2, [8, 16])
+
+
+def test_scaling_is_the_rate_of_all_over_that_of_as_many_alone(bench, toy, monkeypatch):
+    """By a clock on which a step takes 0.25 s alone, and 0.5 s with four times the batch on four processes."""
+    throughput = bench("throughput")
+    together = SimpleNamespace(start=dict, seconds_a_step=lambda *_: 0.5, job=SimpleNamespace(config=None))
+    monkeypatch.setattr(throughput, "launched_processes", lambda: 4)
+    monkeypatch.setattr(throughput, "race", lambda *_: {"fastuda": {"rates": [3 * 8 / 0.25]}})
+    monkeypatch.setattr(throughput, "Contender", lambda name, settings: together)
+    together.job.config = SimpleNamespace(batch_size=32)
+    found = throughput.scaling(toy, rounds=1)
+    assert (found["fastuda"], found["one_process"], found["efficiency"]) == (192, 96, 0.5)
+
+
+def test_the_docs_tables_are_the_stored_results(bench):
+    tables = bench("tables")
+    assert [page.name for page in tables.pages() if tables.filled(page.read_text()) != page.read_text()] == []
+    shown = {name for page in tables.pages() for name in tables.BLOCK.findall(page.read_text())}
+    assert shown == {file.stem for file in tables.RESULTS.glob("*.json")}
+
+
+@pytest.mark.parametrize(
+    ("regime", "classes", "sizes"),
+    [
+        ("even", 4, [100] * 4),
+        ("tail 10", 4, [10, 22, 46, 100]),
+        ("absent", 4, [0, 0, 100, 100]),
+        ("dominant", 4, [14, 14, 15, 100]),
+        ("two at 10 to 1", 2, [10, 100]),
+        ("open", 3, [100] * 3),
+    ],
+)
+def test_the_regimes(bench, regime, classes, sizes):
+    labels = np.arange(400) % 4
+    chosen = bench("regimes").Task("a", "b", regime).select(labels, labels)
+    known = chosen.target_labels >= 0
+    assert sorted(np.bincount(chosen.target_labels[known], minlength=classes)) == sizes
+    renamed = dict(zip(labels[chosen.source_rows], chosen.source_labels, strict=True))
+    assert [renamed.get(label, -1) for label in labels[chosen.target_rows]] == chosen.target_labels.tolist()
+    assert (len(renamed), known.all()) == (classes, regime != "open")

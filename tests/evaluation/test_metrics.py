@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from fastuda.evaluation.collapse import find_collapse
 from fastuda.evaluation.metrics import Tally
-from fastuda.evaluation.scores import density_ratio, dev_risk, label_free_scores
-from fastuda.methods import Embeddings
+from fastuda.evaluation.scores import label_free_scores
 
 
 @given(st.integers(0, 1000))
@@ -32,22 +31,9 @@ def test_a_tally_in_batches_equals_the_definitions(seed):
 
 def test_scores_of_perfect_predictions():
     p = torch.eye(4).repeat(5, 1)
-    scores = label_free_scores(Embeddings(p, p), p, Embeddings(p[:0], p[:0]), torch.zeros(0))
-    assert scores.pop("dev") is None
-    assert scores == pytest.approx(
+    assert label_free_scores(p) == pytest.approx(
         {"information": np.log(4), "nuclear_norm": 5**0.5, "neighborhood_density": np.log(4)}, rel=1e-4
     )
-
-
-def test_dev_estimates_the_loss_under_covariate_shift():
-    torch.manual_seed(0)
-    source, held_out, target = torch.randn(2000, 1), torch.randn(5000, 1), torch.randn(4000, 1) + 0.5
-    ratios = density_ratio(source, target, held_out)
-    torch.testing.assert_close(ratios, (0.5 * held_out[:, 0].double() - 0.125).exp(), rtol=0.25, atol=0)
-    losses = (held_out[:, 0] > 0).double()
-    assert dev_risk(losses, ratios) == pytest.approx(0.69, abs=0.03)
-    eta = -np.cov(ratios * losses, ratios)[0, 1] / ratios.var()
-    assert dev_risk(losses, ratios) == pytest.approx((ratios * losses).mean() + eta * (ratios.mean() - 1))
 
 
 @pytest.mark.parametrize(

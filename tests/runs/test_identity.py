@@ -64,7 +64,7 @@ def test_files_that_only_moved_are_the_same(settings, tmp_path):
 
 
 def test_a_frozen_module_with_other_weights_cannot_resume(toy, tmp_path):
-    interrupt(5, toy | {"backbone": small_cnn(), "freeze_backbone": True, "out": tmp_path})
+    interrupt(5, toy | {"backbone": small_cnn(), "freeze_backbone": True, "method": "ncl", "out": tmp_path})
     with pytest.raises(FastudaError, match="weights have changed"):
         fastuda.train(backbone=small_cnn(), out=tmp_path, resume=True)
 

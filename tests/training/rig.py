@@ -17,7 +17,7 @@ class Rig:
 
     def refresh(self):
         if self.stage.refresh:
-            self.stage.refresh(self.parts.survey())
+            self.stage.refresh(self.parts.surveyor.survey())
 
     def run(self, steps):
         return self.engine.run(self.engine.runner(self.stage, len(steps)), steps)

@@ -35,7 +35,7 @@ def undisturbed(toy, tmp_path_factory):
 
 
 def stored(folder):
-    before = read_tensors(folder / "before.safetensors", 1)[0]["target_z"].tolist()
+    before = read_tensors(folder / "before.safetensors", 2)[0]["target_z"].tolist()
     return [before, *((folder / name).read_bytes() for name in ("model.safetensors", "log.jsonl"))]
 
 

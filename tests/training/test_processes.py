@@ -16,8 +16,14 @@ def test_two_processes_match_one_wait_for_the_slower_and_fail_together(toy, tmp_
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     alone = two_processes.one_step_of_each_term(toy)
-    assert len(alone) == 21
+    assert len(alone) == 22
     torch.testing.assert_close(first, alone, rtol=1e-3, atol=1e-4)
+
+    frozen, tuned = (fastuda.load(tmp_path / name) for name in ("frozen", "tuned"))
+    expected = fastuda.train(**two_processes.brought(toy), freeze_backbone=True, out=tmp_path / "alone")
+    assert frozen.probabilities(toy["target"]) == pytest.approx(expected.probabilities(toy["target"]), abs=1e-3)
+    assert (tuned.metrics["backends"]["processes"], tuned.metrics["labelled_images"]) == (2, 26)
+    assert tuned.metrics["accuracy"] > 80
 
     assert (tmp_path / "slow" / "metrics.json").exists(), done.stderr
     assert done.returncode != 0
@@ -35,7 +41,14 @@ def test_compilation_survives_ddp_and_the_gather(toy, tmp_path):
         "torch.compile = functools.partial(torch.compile, backend='aot_eager')\n"
         "fastuda.cli.main()\n"
     )
-    done = torchrun(2, script, "train", *as_options(toy | {"compile": True, "steps": 30}), "--out", tmp_path / "run")
+    done = torchrun(
+        2,
+        script,
+        "train",
+        *as_options(toy | {"compile": True, "steps": 30, "method": "ncl"}),
+        "--out",
+        tmp_path / "run",
+    )
     assert done.returncode == 0, done.stderr
     run = fastuda.load(tmp_path / "run")
     assert (run.metrics["backends"]["processes"], run.metrics["backends"]["compile"]) == (2, True)

@@ -36,6 +36,8 @@ def step_on_meta(make_rig, monkeypatch):
     monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", "meta")
     monkeypatch.setattr(sys.modules["torch.optim.sgd"], "_device_dtype_check_for_fused", lambda parameter: None)
     monkeypatch.setattr("tests.training.rig.Rig.refresh", lambda self: None)  # refreshes and samplers may read
+    monkeypatch.setattr("fastuda.methods.auto.Auto.positions", lambda self: np.arange(9))
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda parameter: None)
     monkeypatch.setattr("fastuda.methods.can.CAN.sampler", lambda self, buffer: shuffled(np.arange(9)))
 
     def step(method, **settings):
@@ -46,7 +48,7 @@ def step_on_meta(make_rig, monkeypatch):
     return step
 
 
-@pytest.mark.parametrize("method", ["source", ALL, "dann+dan+entmin", *STAGED])
+@pytest.mark.parametrize("method", ["source", ALL, "dann+dan+entmin", "auto", *STAGED])
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 def test_a_whole_step_runs_on_the_meta_device(step_on_meta, method, optimizer):
     values = step_on_meta(method, **{"optimizer.name": optimizer}, **FAST)
@@ -117,7 +119,12 @@ def test_triton_trains_as_torch_does(make_rig, kernel_device):
 
 @pytest.mark.parametrize(
     ("method", "knn", "updates"),
-    [("ncl+mcc+leco", "torch", 1), pytest.param("ncl+mcc+leco", "faiss", 1, marks=needs_faiss), ("adda", "torch", 2)],
+    [
+        ("ncl+mcc+leco", "torch", 1),
+        pytest.param("ncl+mcc+leco", "faiss", 1, marks=needs_faiss),
+        ("adda", "torch", 2),
+        ("auto", "torch", 1),
+    ],
 )
 def test_compiles_once_a_stage_and_changes_nothing(make_rig, monkeypatch, method, knn, updates):
     expected, _ = finish(make_rig(method, knn=knn))
@@ -140,7 +147,7 @@ def test_compiles_once_a_stage_and_changes_nothing(make_rig, monkeypatch, method
 @pytest.mark.parametrize(
     ("method", "knn", "pieces"),
     [
-        *((method, "torch", 1) for method in ["ncl+mcc+leco+dann", *STAGED]),
+        *((method, "torch", 1) for method in ["ncl+mcc+leco+dann", "auto", *STAGED]),
         pytest.param("ncl+mcc+leco+dann", "faiss", 3, marks=needs_faiss),
     ],
 )

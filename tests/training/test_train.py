@@ -41,7 +41,8 @@ def test_feeding_the_config_back_repeats_the_run(trained, tmp_path):
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-def test_target_labels_do_not_change_the_weights(toy, tmp_path, frozen):
+@pytest.mark.parametrize("method", ["ncl+mcc+leco", "auto"])
+def test_target_labels_do_not_change_the_weights(toy, tmp_path, frozen, method):
     files = sorted(toy["target"].glob("*/*"))
     names = [file.parent.name for file in files]
     random.Random(0).shuffle(names)
@@ -51,7 +52,7 @@ def test_target_labels_do_not_change_the_weights(toy, tmp_path, frozen):
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, folder / f"{number * 7 % 27}.png")
     targets = [toy["target"], tmp_path / "shuffled.txt", tmp_path / "folders", tmp_path / "flat"]
-    settings = toy | {"method": "ncl+mcc+leco", "freeze_backbone": frozen, "steps": 30}
+    settings = toy | {"method": method, "freeze_backbone": frozen, "steps": 30}
     runs = [fastuda.train(**settings | {"target": each}, out=tmp_path / f"run{n}") for n, each in enumerate(targets)]
     assert len({weights(run) for run in runs}) == 1
     true, listed, moved, unlabelled = (run.metrics["accuracy"] for run in runs)
@@ -63,7 +64,14 @@ def test_target_labels_do_not_change_the_weights(toy, tmp_path, frozen):
 @needs_faiss
 @pytest.mark.parametrize("cache", [True, False])
 def test_through_dali_and_faiss(toy, tmp_path, device, cache):
-    settings = {"loader": "dali", "knn": "faiss", "cache": cache, "steps": 30, "device": device.type}
+    settings = {
+        "method": "ncl" if cache else "auto",
+        "loader": "dali",
+        "knn": "faiss",
+        "cache": cache,
+        "steps": 30,
+        "device": device.type,
+    }
     metrics = fastuda.train(**toy | settings, out=tmp_path).metrics
     assert (metrics["backends"]["loader"], metrics["backends"]["knn"]) == ("dali", "faiss")
     assert metrics["accuracy"] > 80
@@ -102,13 +110,13 @@ def test_the_rate_leaves_out_the_steps_that_set_a_stage_up(toy, tmp_path, monkey
 
     monkeypatch.setattr(Runner, "__call__", slow_at_first)
     monkeypatch.setattr("fastuda.training.loop.time", SimpleNamespace(perf_counter=lambda: now[0]))
-    metrics = fastuda.train(**toy, out=tmp_path).metrics
+    metrics = fastuda.train(**toy, method="ncl", out=tmp_path).metrics
     assert (metrics["seconds"]["setup"], metrics["images_per_second"]) == (200, (3 * 8 + 7 * 24) / 10)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "settings", [{}, {"loader": "torch"}, {"freeze_backbone": True}, {"method": "bnm+leco"}], ids=str
+    "settings", [{}, {"method": "ncl"}, {"loader": "torch"}, {"freeze_backbone": True}, {"method": "bnm+leco"}], ids=str
 )
 def test_on_the_gpu(toy, tmp_path, settings):
     run = fastuda.train(**toy | {"device": "cuda", "precision": "auto", "steps": 80} | settings, out=tmp_path)
@@ -123,8 +131,11 @@ def test_a_frozen_backbone_is_run_once_and_left_alone(toy, tmp_path):
     before = {name: tensor.clone() for name, tensor in backbone.state_dict().items()}
     backbone.register_forward_hook(lambda module, inputs, output: calls.append(len(output)))
     settings = toy | {"backbone": backbone, "freeze_backbone": True, "steps": 60}
-    run = fastuda.train(**settings, out=tmp_path / "first")
-    assert sum(calls) == 4 + 48 * 4 + 27 * 7  # two probes, then the centre, weak and strong views
+    fastuda.train(**settings, out=tmp_path / "auto")
+    assert sum(calls) == 4 + 48 + 27  # two trials, then each image once
+    calls.clear()
+    run = fastuda.train(**settings, method="ncl", out=tmp_path / "first")
+    assert sum(calls) == 4 + 48 * 3 + 27 * 6  # the weak and strong views
     calls.clear()
     fastuda.train(**settings, method="mcc+leco", out=tmp_path / "second")
     assert calls == [2, 2]
@@ -158,20 +169,22 @@ def test_your_own_backbone(toy, tmp_path):
         fastuda.train(**toy | {"backbone": nn.Conv2d(3, 4, 1)}, out=tmp_path / "bad")
 
 
-def test_fine_tuning_a_vit_in_bf16(toy, tmp_path):
+@pytest.mark.parametrize("method", ["ncl", "auto"])
+def test_fine_tuning_a_vit_in_bf16(toy, tmp_path, method):
     settings = {"backbone": "test_vit", "pretrained": False, "image_size": 32, "precision": "bf16", "steps": 30}
-    run = fastuda.train(**toy | settings, out=tmp_path)
+    run = fastuda.train(**toy | settings, method=method, out=tmp_path)
     assert run.config.optimizer.name == "adamw"
     assert fastuda.load(tmp_path).evaluate(toy["source"])["accuracy"] > 80
 
 
 @pytest.mark.parametrize("images", [1, 3])
 @pytest.mark.parametrize("frozen", [False, True])
-def test_tiny_and_uneven_data(toy, tmp_path, images, frozen):
+@pytest.mark.parametrize("method", ["ncl+mcc+leco", "auto"])
+def test_tiny_and_uneven_data(toy, tmp_path, images, frozen, method):
     source = make_domain(tmp_path / "s", 1, seed=0, colors={name: COLORS[name] for name in ("red", "blue")})
     target = make_domain(tmp_path / "t", images, seed=1, colors={"red": COLORS["red"]})
     settings = {"source": source, "target": target, "batch_size": 32, "freeze_backbone": frozen}
-    run = fastuda.train(**toy | settings, method="ncl+mcc+leco", out=tmp_path / "run")
+    run = fastuda.train(**toy | settings, method=method, out=tmp_path / "run")
     assert run.metrics["skipped_steps"] == 0
     assert list(run.metrics["class_accuracy"]) == ["red"]
     assert fastuda.report(run).exists()

@@ -40,6 +40,10 @@ def one_step_of_each_term(settings):
     return results
 
 
+def brought(settings):
+    return settings | {"target_labels": [(f"{settings['target']}/red/0.png", "red")]}
+
+
 def outlast_the_collectives_timeout(settings, out):
     """One process builds its cache, and takes its share of the last survey, more slowly than a collective waits."""
 
@@ -78,5 +82,7 @@ def fail_on_the_last_process(settings, out):
 if __name__ == "__main__":
     settings, out = json.loads(sys.argv[1]), Path(sys.argv[2])
     torch.save(one_step_of_each_term(settings), out / f"{os.environ['RANK']}.pt")
+    fastuda.train(**brought(settings), freeze_backbone=True, out=out / "frozen")
+    fastuda.train(**brought(settings) | {"source": None}, init=out / "frozen", eval_every=6, out=out / "tuned")
     outlast_the_collectives_timeout(settings, out)
     fail_on_the_last_process(settings, out)

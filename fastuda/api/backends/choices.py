@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fastuda.loaders.loader import RESIDENT_SHARE
+from fastuda.methods.registry import AUTO
 from fastuda.models.backbone import CUSTOM_BACKBONE
 from fastuda.recipes.settings import Config
 from fastuda.runtime.devices import is_nvidia, precision_choices, triton_runs_on
@@ -87,6 +88,8 @@ def choices_on(device: str, config: Config, needs: Needs) -> Choices:
 def check_fusing(config: Config, processes: int, plain_resnet: bool) -> None:
     # The user's own ResNet may carry hooks or changes that the fused pass would skip.
     fits = plain_resnet and config.backbone != CUSTOM_BACKBONE and _trains_in_one_piece(config, processes)
+    if config.method == AUTO and config.starts_trained:
+        raise FastudaError("fuse_backbone=true trains BatchNorm, which --method auto keeps fixed. Name another method.")
     if config.compile or not (fits and triton_runs_on(config.device)):
         raise FastudaError(
             "fuse_backbone=true needs a GPU with Triton, and a plain timm ResNet that is not frozen, compiled or "

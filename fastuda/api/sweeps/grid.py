@@ -42,12 +42,14 @@ def benchmark_tasks(
 
     tasks = {}
     for task in wanted or known:
-        if task not in known:
+        joined, _, target = task.partition(":")
+        sources = [name for name in benchmark.domains if name != target] if joined == "rest" else joined.split("+")
+        if task not in known and not all(f"{source}:{target}" in known for source in sources):
             raise unknown("task", task, known)
-        source, target = task.split(":")
-        places = {"source": benchmark.domains[source], "target": benchmark.domains[target]}
+        places = {"target": benchmark.domains[target]}
         places |= {"test": benchmark.tests[target]} if target in benchmark.tests else {}
-        found = {role: find(each) for role, each in places.items()}
+        found: dict[str, Any] = {"source": [find(benchmark.domains[source]) for source in sources]}
+        found |= {role: find(each) for role, each in places.items()}
         # Lists that are kept apart from the images still name them from the data set's folder.
         tasks[task] = found | ({"root": data} if lists else {})
     return tasks

@@ -20,7 +20,7 @@ from fastuda.runtime.text import markdown_safe, printable, spreadsheet_safe
 
 def tables(out: Path) -> dict[str, Output]:
     """The files of a sweep's table, by form."""
-    corner = "|".join(name.replace("_", " ") for name in ("accuracy", "mean_class_accuracy", *SCORES))
+    corner = "|".join(name.replace("_", " ") for name in ("accuracy", "mean_class_accuracy", "dev", *SCORES))
     heading = re.compile(rf"(\| |\\begin\{{tabular}}.*\n.*\n )?({corner}) *[,|&][^\n]*:[^\n]*[,|&] ?mean\b")
 
     def is_table(file: Path) -> bool:
@@ -53,7 +53,7 @@ class Results:
         self.metric = benchmark.metric if benchmark else "accuracy"
 
     def _values(self, row: str, task: str, name: str) -> dict[int, float]:
-        found = {seed: (run | run["scores"])[name] for seed, run in self.metrics.get((row, task), {}).items()}
+        found = {seed: (run | run["scores"]).get(name) for seed, run in self.metrics.get((row, task), {}).items()}
         return {seed: value for seed, value in found.items() if value is not None}
 
     def picks(self, score: str | None = None) -> dict[str, str | None]:
@@ -61,7 +61,7 @@ class Results:
         name, picks = score or self.score, {}
         for task in self.tasks:
             means = {
-                row: mean(values.values()) * (1 if SCORES[name] else -1)
+                row: mean(values.values())
                 for row in self.rows
                 if (values := self._values(row, task, name))
                 and not any(run["collapse"] for run in self.metrics[row, task].values())
@@ -91,7 +91,7 @@ class Results:
 
     def _published_mean(self, row: str) -> str:
         """Over the tasks of this table, and no others."""
-        if self.benchmark and len(self.tasks) == len(self.benchmark.task_names):
+        if self.benchmark and set(self.tasks) == set(self.benchmark.task_names):
             return str(self.benchmark.published.get(row, "-"))
         figures = self.benchmark.published_tasks.get(row, {}) if self.benchmark else {}
         return f"{mean(figures[task] for task in self.tasks):.1f}" if figures.keys() >= set(self.tasks) else "-"

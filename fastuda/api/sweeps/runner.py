@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
@@ -11,11 +12,15 @@ import torch
 
 from fastuda.api.sweeps.grid import Entry
 from fastuda.api.train import layered_config, train_into
-from fastuda.data.memory import in_memory
+from fastuda.data.memory import in_memory, several
+from fastuda.methods.plugins import listed
+from fastuda.recipes.settings import completed
 from fastuda.runs.folder import RunFolder
 from fastuda.runtime.console import say
 from fastuda.runtime.errors import FastudaError, Interrupted
 from fastuda.runtime.storage import PathLike
+
+ROLES = ("source", "target", "test", "target_labels")
 
 
 def visible_gpus() -> list[str]:
@@ -24,12 +29,15 @@ def visible_gpus() -> list[str]:
     return listed.split(",")[:count] if listed else [str(number) for number in range(count)]
 
 
-def run_entries(entries: list[Entry], recipe: PathLike | None, out: Path) -> dict[Path, str]:
+def run_entries(
+    entries: list[Entry], recipe: PathLike | None, out: Path, plugins: Sequence[str] = ()
+) -> dict[Path, str]:
     """Finish every run that can be finished. Returns the error of each that cannot."""
     pending = [each for each in entries if not RunFolder(each.folder(out)).finished]
     say(f"{len(entries)} runs, of which {len(entries) - len(pending)} are finished.")
     failures: dict[Path, str] = {}
-    data = (each.settings[role] for each in entries for role in ("source", "target", "test") if role in each.settings)
+    given = (each.settings[role] for each in entries for role in ROLES if role in each.settings)
+    data = (each for one in given for each in (one if several(one) else [one]))
     gpus = [] if any(in_memory(each, "data") for each in data) else visible_gpus()  # a child cannot be given those
     free: SimpleQueue[str] = SimpleQueue()
     for gpu in gpus:
@@ -38,9 +46,9 @@ def run_entries(entries: list[Entry], recipe: PathLike | None, out: Path) -> dic
     def in_child(entry: Entry, folder: Path) -> None:
         words = [sys.executable, "-m", "fastuda", "train", "--resume", f"--out={folder}"]
         words += [f"--recipe={recipe}"] if recipe else []
-        for key, value in entry.settings.items():
-            if key == "replace_prefix":
-                words += [f"--replace-prefix={swap}" for swap in ([value] if isinstance(value, str) else value)]
+        for key, value in (entry.settings | {"plugin": plugins}).items():
+            if key in ("source", "replace_prefix", "plugin"):
+                words += [f"--{key.replace('_', '-')}={each}" for each in listed(value)]
             else:
                 words.append(f"--set={key}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}")
         gpu = free.get()
@@ -63,7 +71,8 @@ def run_entries(entries: list[Entry], recipe: PathLike | None, out: Path) -> dic
                 in_child(entry, folder)
             else:
                 torch.compiler.reset()  # or the runs would use up one budget of recompilations
-                train_into(folder, layered_config(recipe, entry.settings), resume=True)
+                config = layered_config(recipe, entry.settings, RunFolder(folder).stored(completed))
+                train_into(folder, config, resume=True)
         except Interrupted:
             raise
         except FastudaError as error:

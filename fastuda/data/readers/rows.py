@@ -34,7 +34,7 @@ _LAST_FIELD = re.compile(r"[\s,]+([-+]?[\d.]+|train|val|valid|test)$")
 _PADDING = " \t\n\xa0\ufeff\x1a"
 
 
-def read_rows(file: Path) -> Listing:
+def read_text(file: Path) -> str:
     if file.stat().st_size > MAX_BYTES:
         raise FastudaError(f"{file} is over {MAX_BYTES // 10**9} GB, which is the limit for a list.")
     content = file.read_bytes()
@@ -42,7 +42,11 @@ def read_rows(file: Path) -> Listing:
     decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if decoded is None or "\0" in (text := str(decoded)):
         raise FastudaError(f"{file} is not a text file. Give a folder, an image, or a list saved as UTF-8 text.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_rows(file: Path) -> Listing:
+    text = read_text(file)
     if OPENING.match(text):
         return read_records(file, text)
     lines = text.split("\n")

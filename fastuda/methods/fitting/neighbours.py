@@ -1,0 +1,167 @@
+"""Fits the head of `auto`, from top to bottom."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from fastuda.data.index import UNLABELLED
+from fastuda.memory.graph import Graph
+from fastuda.memory.search import Search
+from fastuda.methods.fitting.examples import Examples, even_sample, places_in_group
+from fastuda.methods.fitting.mistakes import fit_to_mistakes
+from fastuda.methods.fitting.mixture import fit_correction
+from fastuda.methods.fitting.probe import logistic_regression
+from fastuda.methods.fitting.space import fit_space
+from fastuda.models.fitted_heads import (
+    MOST_ANCHORS,
+    MOST_ANCHORS_A_CLASS,
+    PRIOR_WEIGHT,
+    Affine,
+    Evidence,
+    NeighbourHead,
+)
+
+ROWS_AT_ONCE = 1024
+MOST_BANKED = 20_000
+MOST_SOURCE_IMAGES = 100_000
+MOST_CELLS = 2**24  # of images by classes
+# The weights of a head's cues, that of the first cue's deviation over the target, and a bias. The deviation is large
+# where strangers mix with the known classes. bench/trust.py fits them on the benchmark's tuning tasks.
+RELIABILITY = (10.48, 0.69, 1.05, -14.14, -1.04)
+RELIABILITY_WITHOUT_SOURCE = (0.0, 1.73, 0.0, 0.0, 2.49)
+# A classifier that was trained to the end is sure of everything. Its logits shrink until its usual lead is this.
+USUAL_LEAD = 2.0
+LABEL_WEIGHT = 20.0  # of a given label, beside the neighbours of its image
+LABEL_TRUST = 5.0
+TRUST_SPREAD = 1.0  # how far labels may move the log-odds, as the deviation of a Gaussian prior
+
+
+def bank_limit(classes: int) -> int:
+    """The most target images that a fit looks at, which bounds its time and the model's size."""
+    return min(MOST_BANKED, MOST_CELLS // classes)
+
+
+def source_limit(classes: int) -> int:
+    return min(MOST_SOURCE_IMAGES, 2 * MOST_CELLS // classes)
+
+
+def kept_of_source(source: Examples, classes: int) -> Examples:
+    """As many as a head has anchors: enough for a later fit that has no source images."""
+    most = min(MOST_ANCHORS, MOST_ANCHORS_A_CLASS * classes)
+    return source.taking(torch.from_numpy(even_sample(source.labels.numpy(), most)))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`given` are labelled target images. A trained `classifier` takes the probe's place, and needs no `source`."""
+
+    classes: int
+    target: Tensor
+    search: Search
+    source: Examples | None = None
+    given: Examples | None = None
+    classifier: Affine | None = None
+
+
+class _Target(NamedTuple):
+    features: Tensor
+    points: Tensor
+    graph: Graph
+
+
+@torch.no_grad()
+def fit_neighbour_head(problem: Problem) -> NeighbourHead:
+    """Its bank holds the target, and then the labelled images."""
+    prior, source, given = NeighbourHead(problem.target.shape[1], problem.classes).eval(), problem.source, problem.given
+    features = torch.cat([problem.target, given.features]) if given else problem.target
+    fit_space(prior, source.features if source else features, features)
+    if source:
+        source = source._replace(features=_points(prior, source.features))
+        _set_anchors(prior, source)
+    if problem.classifier:
+        _inherit(prior, problem.classifier, features)
+    elif source:
+        prior.probe.set(*logistic_regression(source))
+    points = _points(prior, features)
+    target = _Target(features, points, Graph.of(normalize(points, dim=1), problem.search))
+    labels = torch.full((len(points),), UNLABELLED)
+    head = _adapted(prior, source, target, labels)
+    if not given:
+        return head
+
+    logits = head.adapted_logits(points, head.prior_logits(features, points))
+
+    def taught(labels: Tensor) -> NeighbourHead:
+        corrected = deepcopy(prior)
+        weight, bias = fit_to_mistakes(points, logits, labels)
+        corrected.probe.set(prior.probe.weight + weight / PRIOR_WEIGHT, prior.probe.bias + bias / PRIOR_WEIGHT)
+        return _adapted(corrected, source, target, labels)
+
+    labels[len(problem.target) :] = given.labels
+    head = taught(labels)
+    head.shift_trust(_trust_shift(taught, features, labels))
+    return head
+
+
+def examine(head: NeighbourHead, features: Tensor) -> Evidence:
+    return Evidence(*map(torch.cat, zip(*map(head.examine, features.split(ROWS_AT_ONCE)), strict=True)))
+
+
+def _points(head: NeighbourHead, features: Tensor) -> Tensor:
+    return torch.cat([head.points(part) for part in features.split(ROWS_AT_ONCE)])
+
+
+def _set_anchors(head: NeighbourHead, source: Examples) -> None:
+    """A class with too few images repeats them. A small source's come first, so that a large one leaves them room."""
+    source = source.taking(source.weights.argsort(descending=True, stable=True))
+    units, room = normalize(source.features, dim=1), head.anchors.shape[1]
+    places = torch.from_numpy(places_in_group(source.labels.numpy()))
+    head.anchors[source.labels[places == 0]] = units[places == 0, None]
+    head.anchors[source.labels[places < room], places[places < room]] = units[places < room]
+
+
+def _inherit(head: NeighbourHead, classifier: Affine, target: Tensor) -> None:
+    first, second = classifier(target).topk(2).values.T
+    shrink = max(float((first - second).median()) / USUAL_LEAD, 1)
+    head.inherited.set(classifier.weight / shrink, classifier.bias / shrink)
+
+
+def _adapted(prior: NeighbourHead, source: Examples | None, target: _Target, labels: Tensor) -> NeighbourHead:
+    """`source` is in the space of `prior`, which is the head before it has seen the target."""
+    head, (features, points, graph), known = deepcopy(prior), target, (labels != UNLABELLED)[:, None]
+    own_weight, answers = torch.where(known, LABEL_WEIGHT, 1.0), one_hot(labels[known[:, 0]], head.classes).float()
+
+    def smooth(votes: Tensor) -> Tensor:
+        return graph.smooth(votes.masked_scatter(known, answers), own_weight)
+
+    logits = head.prior_logits(features, points)
+    head.correction.set(*fit_correction(points, logits, smooth, source, head.probe))
+    head.reserve(len(points))
+    head.bank, head.reach = normalize(points, dim=1), graph.reach
+    head.votes = smooth(head.adapted_logits(points, logits).softmax(1))
+
+    head.usual_closeness.copy_(examine(head, features[:ROWS_AT_ONCE]).closeness.median())
+    cues = examine(head, features).cues
+    *weights, for_deviation, bias = RELIABILITY if source else RELIABILITY_WITHOUT_SOURCE
+    head.reliability.set(torch.tensor(weights)[:, None], bias + for_deviation * cues[:, 0].std(correction=0))
+    head.trust = graph.smooth(head.reliability(cues).masked_fill(known, LABEL_TRUST))
+    return head
+
+
+def _trust_shift(taught: Callable[[Tensor], NeighbourHead], features: Tensor, labels: Tensor) -> Tensor:
+    """The likeliest change to every image's trust, from how each half of the labels fares under a fit to the other."""
+    shifts = torch.linspace(-4, 4, 81)
+    likelihood = -((shifts / TRUST_SPREAD) ** 2) / 2
+    by_class = labels.argsort(stable=True)[int((labels == UNLABELLED).sum()) :]
+    for hidden in filter(len, (by_class[::2], by_class[1::2])):
+        head = taught(labels.index_fill(0, hidden, UNLABELLED))
+        evidence = examine(head, features[hidden])
+        top, guesses = evidence.votes.max(1, keepdim=True)
+        confidence = head.probabilities(top, head.trust_in(evidence) + shifts).clamp(1e-4, 1 - 1e-4)
+        likelihood += torch.where(guesses == labels[hidden, None], confidence, 1 - confidence).log().sum(0)
+    return shifts[likelihood.argmax()]
