@@ -26,11 +26,11 @@ DATA_SETS = {
 }
 
 
-def write_domain(folder: Path, domain: Domain, classes: int, seed: int) -> Path:
+def write_domain(folder: Path, domain: Domain, classes: int, seed: int, distinct: int = DISTINCT) -> Path:
     """Class folders of blobs with a little grain. Each class has its own colour, so there is something to learn."""
     random = np.random.default_rng(seed)
     colors = np.random.default_rng(0).uniform(50, 205, (classes, 3))
-    distinct = classes * max(1, DISTINCT // classes)
+    distinct = classes * max(1, distinct // classes)
     for label in range(min(classes, domain.images)):
         (folder / f"class{label}").mkdir(parents=True)
 

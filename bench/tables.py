@@ -40,11 +40,18 @@ def markdown(table: dict) -> str:
     return tabulate(table["rows"], table["headings"], "github", disable_numparse=True) + "\n"
 
 
+def block(name: str) -> str:
+    table = json.loads((RESULTS / f"{name}.json").read_text())
+    machine = table["machine"]
+    hardware = machine["processor"] if machine["gpu"] == "none" else machine["gpu"]
+    return (
+        f"{name} -->\n\n{markdown(table)}\n<sub>`{table['command']}`, on {hardware}, torch {machine['torch']}</sub>\n\n"
+    )
+
+
 def filled(page: str) -> str:
     """The page, with a table between each `<!-- results: NAME -->` and the next `<!-- end -->`."""
-    return BLOCK.sub(
-        lambda found: f"{found[1]} -->\n\n{markdown(json.loads((RESULTS / f'{found[1]}.json').read_text()))}\n", page
-    )
+    return BLOCK.sub(lambda found: block(found[1]), page)
 
 
 def pages() -> list[Path]:

@@ -1,6 +1,7 @@
 """What each term adds to a step, beside the floor, at Office-31's size. See docs/speed.md."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -10,7 +11,7 @@ import torch
 import typer
 from baselines import floor, head_step
 from generated import write_data_set
-from tabulate import tabulate
+from tables import Save, show
 from throughput import QUICK
 from torch.utils.benchmark import Timer
 
@@ -28,7 +29,9 @@ def milliseconds(step: Callable[[], object], seconds: float) -> float:
     return 1000 * timer.blocked_autorange(min_run_time=seconds).median
 
 
-def main(quick: Annotated[bool, typer.Option("--quick", help="ResNet-18 at 112 px.")] = False) -> None:
+def main(
+    quick: Annotated[bool, typer.Option("--quick", help="ResNet-18 at 112 px.")] = False, save: Save = False
+) -> None:
     print(describe_machine())
     with TemporaryDirectory() as folder:
         source, target = write_data_set("toy", Path(folder))
@@ -39,9 +42,8 @@ def main(quick: Annotated[bool, typer.Option("--quick", help="ResNet-18 at 112 p
     backbone, sizes = milliseconds(floor(job, device), 3), (31, 2817, 795, 32)
     terms = [name for name, kind in known_terms().items() if not issubclass(kind, Method)]
     times = {method: milliseconds(head_step(method, sizes, width, device), 0.5) for method in ("source", *terms)}
-    print(f"The floor, for three views: {backbone:.1f} ms")
-    rows = [[method, time, 100 * time / backbone] for method, time in times.items()]
-    print(tabulate(rows, ["Head and term", "ms", "% of the floor"], "github", floatfmt=".1f"))
+    rows = [[f"`{method}`", time, 100 * time / backbone] for method, time in sorted(times.items(), key=itemgetter(1))]
+    show("terms", ["Head and term", "ms", f"% of the floor's {backbone:.0f} ms"], rows, save)
 
 
 if __name__ == "__main__":

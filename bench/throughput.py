@@ -15,6 +15,7 @@ import torch
 import typer
 from contenders import BASELINES, Contender, Remote
 from generated import write_data_set
+from tables import Save, show
 from tabulate import tabulate
 from typer import Option
 
@@ -63,7 +64,7 @@ def pays_off(cost: float, gain: float) -> str:
     return f"from step {max(1, math.ceil(cost / gain)):,}" if gain > 0 else "never"
 
 
-def show(method: str, results: dict[str, dict[str, Any]], cache_seconds: float) -> None:
+def compare(method: str, results: dict[str, dict[str, Any]], cache_seconds: float) -> None:
     ours = results["fastuda"]
     rows = [
         [name, median(rates := each["rates"]), f"{rates[0]:.0f} to {rates[-1]:.0f}", each["step"] / ours["step"]]
@@ -115,6 +116,7 @@ def main(
     rounds: int = 5,
     variants: Annotated[bool, Option("--variants", help="Also time streaming, and compiling the other way.")] = False,
     overrides: options.Overrides = None,
+    save: Save = False,
 ) -> None:
     with TemporaryDirectory() as scratch:
         os.environ["FASTUDA_CACHE"] = f"{scratch}/cache"
@@ -124,6 +126,7 @@ def main(
         settings |= (QUICK if quick else {}) | options.settings(overrides)
         say(str(describe_machine()))
         rates: dict[str, dict[str, float]] = {}
+        summary: list[list[str]] = []
         if launched_processes() == 1:
             job = make_job(make_config(settings))
             cache_seconds = build_cache(job)
@@ -139,10 +142,17 @@ def main(
                 if variants:
                     entrants |= {"streamed": ours | {"cache": False}, "other": ours | {"compile": not ours["compile"]}}
                 results = race(entrants, rounds, job.config.device)
-                show(method, results, cache_seconds)
+                compare(method, results, cache_seconds)
+                spreads = (
+                    f"{median(each['rates']):.0f} ({each['rates'][0]:.0f} to {each['rates'][-1]:.0f})"
+                    for each in results.values()
+                )
+                summary.append([f"`{method}`", *spreads])
                 rates[method] = {name: median(each["rates"]) for name, each in results.items()}
             if json and is_first_process():
                 write_json(json, rates)
+        if summary:
+            show("throughput", ["Images a second", *entrants], summary, save)
 
 
 if __name__ == "__main__":

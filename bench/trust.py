@@ -14,6 +14,8 @@ from fastuda.methods.fitting.neighbours import Problem, examine, fit_neighbour_h
 from fastuda.models.fitted_heads import blend
 
 WEIGHTS = {"DINOv2-small": 2.0, "ResNet-50": 1.0}  # the first is the default
+# Set by hand: it matters where a target is very like its source and a stranger is not, which these tasks hardly show.
+OUTLYING_CUE, OUTLYING_WEIGHT = 3, -8.0
 
 
 def cases(data: Path) -> Iterator[tuple[float, Case]]:
@@ -40,12 +42,15 @@ def rows_of(problem: Problem, truth: Tensor, weight: float) -> Tensor:
 
 def fit(rows: Tensor) -> list[float]:
     cues, (top, guess, right, weights) = rows[:, :-4].double(), rows[:, -4:].double().T
-    found = torch.zeros(cues.shape[1] + 1, dtype=torch.float64, requires_grad=True)
+    found = torch.zeros(cues.shape[1] + 1, dtype=torch.float64)
+    found[OUTLYING_CUE] = OUTLYING_WEIGHT
+    found.requires_grad_()
 
     def loss() -> Tensor:
         confidence = guess + (top - guess) * (cues @ found[:-1] + found[-1]).sigmoid()
         value = torch.nn.functional.binary_cross_entropy(confidence.clamp(1e-3, 1 - 1e-3), right, weights)
         (found.grad,) = torch.autograd.grad(value := value / weights.mean(), found)
+        found.grad[OUTLYING_CUE] = 0
         return value
 
     torch.optim.LBFGS([found], max_iter=200, line_search_fn="strong_wolfe").step(loss)
@@ -56,7 +61,7 @@ def main(data: Path) -> None:
     found = list(cases(data))
     print("RELIABILITY =", fit(torch.cat([rows_of(case.problem, case.truth, weight) for weight, case in found])))
     rows = torch.cat([rows_of(case.with_only_a_classifier(), case.truth, weight) for weight, case in found[::3]])
-    rows[:, [0, 2, 3]] = 0  # these cues need source images
+    rows[:, [0, 2, 3, 4]] = 0  # these cues need source images
     print("RELIABILITY_WITHOUT_SOURCE =", fit(rows))
 
 

@@ -11,10 +11,12 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import checkout  # noqa: F401
+import numpy as np
 import torch
 import typer
 from baselines import Files, data_loader
-from tabulate import tabulate
+from PIL import Image
+from tables import Save, show
 from throughput import QUICK
 from torchvision import transforms
 
@@ -24,6 +26,7 @@ from fastuda.api.doctor import describe_machine
 from fastuda.api.job import Job, make_job
 from fastuda.cli import options
 from fastuda.data.readers import read_index
+from fastuda.models.preprocessing import sides
 from fastuda.recipes.settings import make_config
 from fastuda.runs.journal import Journal
 from fastuda.training.team import Team
@@ -53,9 +56,16 @@ def usual_pass(job: Job) -> None:
         network(images.to(job.config.device)).p.cpu()
 
 
-def main(source: Path, target: Path, overrides: options.Overrides = None) -> None:
+def main(source: Path, target: Path, overrides: options.Overrides = None, save: Save = False) -> None:
     print(describe_machine())
-    given = {"source": source, "target": target, "pretrained": False, **QUICK, **options.settings(overrides)}
+    given = {
+        "source": source,
+        "target": target,
+        "pretrained": False,
+        "method": "ncl",
+        **QUICK,
+        **options.settings(overrides),
+    }
     job = make_job(make_config(given))
     usual = seconds(lambda: usual_pass(job))  # first, as fastuda tunes this process's allocator
     with TemporaryDirectory() as folder:
@@ -84,7 +94,13 @@ def main(source: Path, target: Path, overrides: options.Overrides = None) -> Non
             api = seconds(lambda precision=precision: fastuda.load(run).predict(target, precision=precision))
             cli = command("predict", run, target, "--precision", precision, "--out", scratch / "p.csv")
             rows.append([f"predict --precision {precision}", api, cli, usual])
-    print(tabulate(rows, ["Seconds", "Python API", "CLI", "usual"], "github", floatfmt=".2f"))
+        loaded, image = fastuda.load(run), np.asarray(Image.open(job.task.target.paths[0]))
+        view = torch.zeros(1, *sides(job.config.image_size), 3).permute(0, 3, 1, 2)
+        one = median(seconds(lambda: loaded.predict(image, device="cpu")) for _ in range(21))
+        bare = median(seconds(lambda: torch.no_grad()(loaded.model.network)(view)) for _ in range(21))
+        rows.append(["One image in memory, in ms; usual is the bare network", 1000 * one, None, 1000 * bare])
+    cells = [[title, *(f"{each:.2f}" if each else "" for each in [*times, None, None][:3])] for title, *times in rows]
+    show("whole-run", ["Seconds", "Python API", "CLI", "usual"], cells, save)
 
 
 if __name__ == "__main__":

@@ -104,7 +104,7 @@ def test_several_processes_have_one_choice_of_device(monkeypatch):
     ids=str,
 )
 def test_fusing_that_cannot_be_done_is_refused(settings, processes, plain_resnet):
-    fused = {"source": ".", "target": ".", "device": "cuda", "fuse_backbone": True, "compile": False}
+    fused = {"source": ".", "target": ".", "device": "cuda", "fuse_backbone": True, "compile": False, "method": "ncl"}
     check_fusing(make_config(fused), 1, plain_resnet=True)
     with pytest.raises(FastudaError, match="fuse_backbone=true needs"):
         check_fusing(make_config(fused | settings), processes, plain_resnet)

@@ -85,12 +85,13 @@ def layered_config(recipe: PathLike | None, given: dict[str, Any], stored: Store
     settings = (recipe_settings(recipe, given) if recipe else {}) | given
     if stored and stored.begun_in == 1:  # these defaults have changed since, and its command must still resume it
         settings = {key: stored.settings[key] for key in ("method", "backbone", "holdout")} | settings
-    if "method" not in settings and (own := _for_ncl(settings)):
-        say(f"The method is ncl, since {own[0]} is given and auto has no use for it.")
-        settings["method"] = "ncl"
+    implying = [] if "method" in settings else _for_ncl(settings)
+    settings |= {"method": "ncl"} if implying else {}
     if "init" in settings:
         earlier = load(settings["init"]).files.settings()
         settings = {key: earlier[key] for key in ("backbone", "image_size")} | settings
     config = make_config(settings)
     refuse_idle_settings(given, config)
+    if implying and config.term_options():  # which refuses a bad option first
+        say(f"The method is ncl, since {implying[0]} is given and auto has no use for it.")
     return config

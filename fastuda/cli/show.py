@@ -44,7 +44,7 @@ def show_run(run: "Run") -> None:
         show(f"Fitted the head in {sum(metrics['seconds'].values()):,.1f} s, into {run.folder}")
     role = "Test" if run.config.test else "Target"
     print(
-        "The target has no labels, so its accuracy can only be estimated."
+        "The target has no labels, so its true accuracy is unknown."
         if metrics["accuracy"] is None
         else f"{role} {_accuracy(metrics)}"
     )

@@ -37,10 +37,22 @@ class Classes:
     folders: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: Index) -> "Classes":
-        if not 2 <= len(source.classes) <= MAX_CLASSES:
+    def of_source(cls, source: Index, fewest: int = 2) -> "Classes":
+        if not source.classes:
+            raise FastudaError(
+                source.doubt
+                or f"The source {source.origin} has no labels. Give one folder a class, a `path label` list, "
+                "or a CSV with the columns path and label."
+            )
+        loose = np.flatnonzero(source.labels == UNLABELLED)
+        if len(loose):
+            listed = some((source.paths[row] for row in loose), len(loose))
+            raise FastudaError(f"In the source {source.origin}, these images have no label: {listed}.")
+        if not fewest <= len(source.classes) <= MAX_CLASSES:
             count = len(source.classes)
             raise FastudaError(f"The source {source.origin} has {count:,} class(es); it needs 2 to {MAX_CLASSES:,}.")
+        _say_what_was_guessed(source)
+        _warn_of_classes_a_level_down(source)
         return cls(source.classes, source.numbers, source.folders)
 
     def only(self, wanted: Sequence[str]) -> "Classes":
@@ -97,7 +109,7 @@ class Classes:
         extra = [name for name in data.classes if name not in places]
         if extra:
             listed = some(extra, len(extra), limit=10)
-            warn(f"{data.origin} has classes that the model lacks, which count as errors: {listed}.")
+            warn(f"{data.origin} has classes that the source lacks, which count as errors: {listed}.")
         places |= {name: len(self.names) + place for place, name in enumerate(extra)}
         table = np.array([*(places[name] for name in data.classes), UNLABELLED])
         return Truth(table[data.labels], (*self.names, *extra))
@@ -139,21 +151,6 @@ class Classes:
             )
             return numbered
         return by_name
-
-
-def check_source(source: Index) -> None:
-    if not source.classes:
-        raise FastudaError(
-            source.doubt
-            or f"The source {source.origin} has no labels. Give one folder a class, a `path label` list, "
-            "or a CSV with the columns path and label."
-        )
-    loose = np.flatnonzero(source.labels == UNLABELLED)
-    if len(loose):
-        listed = some((source.paths[row] for row in loose), len(loose))
-        raise FastudaError(f"In the source {source.origin}, these images have no label: {listed}.")
-    _say_what_was_guessed(source)
-    _warn_of_classes_a_level_down(source)
 
 
 def _matched(names: Iterable[str], known: Mapping[str, int]) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastuda.data.classes import Classes, check_source
+from fastuda.data.classes import Classes
 from fastuda.data.index import Index, Integers, check_image_count, make_index
 from fastuda.runtime.console import say
 from fastuda.runtime.errors import FastudaError, some
@@ -10,14 +10,12 @@ from fastuda.runtime.errors import FastudaError, some
 
 def join_sources(sources: list[Index]) -> tuple[Index, Integers | None]:
     """The images of all, and for several sources the number of each image's own. A class keeps its first spelling."""
-    for source in sources:
-        check_source(source)
     if len(sources) == 1:
         return sources[0], None
     origin = " and ".join(source.origin for source in sources)
     check_image_count(origin, sum(map(len, sources)))
     first, names = sources[0], []
-    classes = Classes(first.classes, first.numbers, first.folders)
+    classes, *_ = (Classes.of_source(source, fewest=1) for source in sources)
     for source in sources:
         places = classes.places(source)
         if not places:

@@ -114,7 +114,8 @@ def read_task(
     source = origins = None
     if places.sources:
         source, origins = join_sources([read(each) for each in places.sources])
-        known = known or Classes.of(source)
+        own = Classes.of_source(source)
+        known = known or own
     assert known, "the settings have a source or a trained model"
     classes = known.only(occurring) if occurring else known
     if source and classes.names != source.classes:

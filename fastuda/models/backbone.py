@@ -80,12 +80,12 @@ def take_classifier(model: nn.Module, classes: int, image_size: Size) -> tuple[s
     if (outputs := feature_width(model, image_size)) != classes:
         raise FastudaError(f"The classifier has {outputs:,} outputs, and --classes has {classes:,} names.")
     images = torch.randn(2, 3, *sides(image_size), generator=torch.Generator().manual_seed(0))
-    expected = model(images).softmax(1)
+    expected = model(images)
     for name, layer in reversed(list(model.named_modules())):
         if name and isinstance(layer, nn.Linear) and layer.out_features == classes:
             model.set_submodule(name, nn.Identity())
             with suppress(RuntimeError):
-                if torch.allclose(layer(model(images)).softmax(1), expected, atol=1e-4):
+                if torch.allclose(layer(model(images)).softmax(1), expected.softmax(1), atol=1e-4):
                     return name, layer
             model.set_submodule(name, layer)
     raise FastudaError("The classifier's output must come straight from an nn.Linear, with no softmax after it.")

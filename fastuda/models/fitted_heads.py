@@ -16,7 +16,8 @@ ROOT_FLOOR = 0.02  # of an image's mean feature; the root's slope is infinite at
 MOST_ANCHORS = 16_384
 MOST_ANCHORS_A_CLASS = 128
 LEAST_RELIABILITY = 0.01  # keeps the order of the classes clear of rounding
-CUES = 3
+MOST_BORROWED = 1.0
+CUES = 4
 
 
 def sharpen(probabilities: Tensor) -> Tensor:
@@ -96,6 +97,7 @@ class NeighbourHead(nn.Module):
     votes: Tensor
     trust: Tensor
     usual_closeness: Tensor
+    outlying_from: Tensor  # a distance from the source
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
@@ -109,6 +111,7 @@ class NeighbourHead(nn.Module):
         self.register_buffer("anchors", torch.zeros(classes, anchors, points))
         self.register_buffer("rooted", torch.zeros(()))
         self.register_buffer("usual_closeness", torch.zeros(()))
+        self.register_buffer("outlying_from", torch.ones(()))
         self.reserve(0)
 
     def reserve(self, images: int) -> None:
@@ -143,11 +146,13 @@ class NeighbourHead(nn.Module):
         closeness = (reach_of(1 - cosines) / (1 - likeness.amax(1)).clamp_min(MIN_DISTANCE)).log()
         cues = [(votes * likeness).sum(1), (support + 0.02).log() - (1.02 - support).log()]
         cues.append((closeness - self.usual_closeness).clamp(-2, 2))
+        cues.append(((1 - cues[0]) / self.outlying_from).clamp_min(1).log())
         return Evidence(points, votes, torch.stack(cues, 1), closeness, neighbours, weights)
 
     def trust_in(self, evidence: Evidence) -> Tensor:
-        """The log-odds that the votes are better than a guess."""
-        return blend(self.reliability(evidence.cues), self.trust, evidence.neighbours, evidence.weights)
+        """The log-odds that the votes are better than a guess. A new stranger borrows little from its neighbours."""
+        own = self.reliability(evidence.cues)
+        return torch.minimum(blend(own, self.trust, evidence.neighbours, evidence.weights), own + MOST_BORROWED)
 
     def shift_trust(self, shift: Tensor) -> None:
         self.reliability.bias += shift

@@ -23,7 +23,7 @@ class Guard(nn.Module):
             for name, buffer in module.named_buffers()
             if name.endswith(("running_mean", "running_var"))
         ]
-        self.statistics = self.statistics or [torch.zeros(1, device=device)]  # a ViT under `auto` has none
+        self.statistics = self.statistics or [torch.zeros(1, device=device)]  # a network may have none
         self.sizes = [buffer.numel() for buffer in self.statistics]
 
     def remember(self) -> Tensor:

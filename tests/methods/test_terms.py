@@ -164,8 +164,9 @@ ABLATIONS = [
 def test_every_term_has_a_definition():
     assert {name for name, term in known_terms().items() if term.__module__.startswith("fastuda")} == {
         *DEFINITIONS,
-        "can",
-    }  # whose streams are its own; see test_staged.py
+        "can",  # whose streams are its own; see test_staged.py
+        "auto",  # whose head is its own; see test_fitting.py
+    }
 
 
 @pytest.mark.parametrize("classes", [3, 31])

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from fastuda.api.sweeps.grid import benchmark_tasks
@@ -60,6 +61,15 @@ def test_every_published_row_can_be_run(recipe):
             [f"{d}_{s}.txt" for d in ("clipart", "painting", "real", "sketch") for s in ("train", "test")],
             12,
         ),
+        (
+            "domainnet-multi",
+            [
+                f"{d}_{s}.txt"
+                for d in ("clipart", "infograph", "painting", "quickdraw", "real", "sketch")
+                for s in ("train", "test")
+            ],
+            6,
+        ),
     ],
 )
 def test_the_data_sets_own_layouts(recipe, layout, tasks, tmp_path):
@@ -67,7 +77,7 @@ def test_the_data_sets_own_layouts(recipe, layout, tasks, tmp_path):
         (tmp_path / name).touch()
     found = benchmark_tasks(read_benchmark(recipe), (), tmp_path, None)
     assert len(found) == tasks
-    assert {path.name for task in found.values() for path in task.values()} == set(layout)
+    assert {path.name for task in found.values() for path in np.hstack(list(task.values()))} == set(layout)
 
 
 @needs_shared
@@ -80,3 +90,11 @@ def test_office31_from_its_lists():
     swap = f"/data/office/domain_adaptation_images={data}"
     task = layered_config("office31", given | {"replace_prefix": swap}).read_task()
     assert (len(task.source), len(task.target), task.classes.names[0]) == (498, 795, "back_pack")
+
+
+@pytest.mark.parametrize("task", ["rest:dslr", "amazon+webcam:dslr"])
+def test_a_task_with_several_sources(task, tmp_path):
+    for name in ("amazon", "dslr", "webcam"):
+        (tmp_path / name).mkdir()
+    found = benchmark_tasks(read_benchmark("office31"), [task], tmp_path, None)
+    assert found == {task: {"source": [tmp_path / "amazon", tmp_path / "webcam"], "target": tmp_path / "dslr"}}

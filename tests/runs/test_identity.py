@@ -72,7 +72,7 @@ def test_a_frozen_module_with_other_weights_cannot_resume(toy, tmp_path):
 def test_one_changed_image_costs_only_its_own_features(settings, tmp_path):
     backbone, calls = nn.Sequential(nn.AdaptiveAvgPool2d(3), nn.Flatten()), []
     backbone.register_forward_hook(lambda module, inputs, output: calls.append(len(output)))
-    settings |= {"backbone": backbone, "weights": None, "freeze_backbone": True}
+    settings |= {"backbone": backbone, "weights": None, "freeze_backbone": True, "method": "ncl"}
     fastuda.train(**settings, out=tmp_path / "first")
     picture(9).save(settings["target"] / "red" / "0.png")
     calls.clear()

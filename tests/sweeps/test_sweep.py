@@ -60,12 +60,12 @@ def test_a_bad_grid_is_refused_before_any_run(toy, tmp_path, words):
 
 def test_the_pick_follows_the_score_and_passes_over_a_collapse():
     def finished(row, accuracy, information, collapse=None):
-        scores = {"information": information, "dev": information}
+        scores = {"information": information, "nuclear_norm": -information}
         return Entry(row, "amazon:webcam", 0, {}), {"accuracy": accuracy, "scores": scores, "collapse": collapse}
 
     runs = [finished("source", 99.0, 1.0), finished("ncl", 50.0, 2.0), finished("entmin", 70.0, 3.0, "collapsed")]
     results = Results(runs, read_benchmark("office31"), "information")
-    assert (results.picks(), results.picks("dev")) == ({"amazon:webcam": "ncl"}, {"amazon:webcam": "source"})
+    assert (results.picks(), results.picks("nuclear_norm")) == ({"amazon:webcam": "ncl"}, {"amazon:webcam": "source"})
     assert results.table()[2] == ["ncl", "50.0 (96.6)", "50.0", "96.6"]  # the published mean is over the same tasks
 
 

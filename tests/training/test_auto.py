@@ -62,14 +62,14 @@ def test_the_export_gives_the_same_probabilities_for_images_that_are_not_square(
 
 def test_abstaining_and_the_h_score(first, toy, tmp_path):
     data = shutil.copytree(toy["target"], tmp_path / "data")
-    make_domain(data, 9, seed=3, colors={"purple": (170, 30, 170)})
+    make_domain(data, 9, seed=3, colors={"white": (255, 255, 255)})
     assert cli("predict", first.folder, data, "--abstain", "--top-k=2", "--out", tmp_path / "p.csv").code == 0
     rows = list(csv.DictReader((tmp_path / "p.csv").open()))
     doubted = {row["path"] for row in rows if not row["label"]}
     assert doubted == {path for path, _, confidence in first.predict(data) if confidence < 2 / 3}
     assert len(rows) == 2 * 36 - len(doubted)
     right = {path for path, label, _ in first.predict(data) if label == Path(path).parent.name} - doubted
-    known, unknown = len(right) / 27, sum("purple" in path for path in doubted) / 9
+    known, unknown = len(right) / 27, sum("white" in path for path in doubted) / 9
     assert first.evaluate(data)["h_score"] == pytest.approx(200 * known * unknown / (known + unknown))
     assert unknown > 0.5
     assert first.evaluate(toy["target"])["h_score"] is None
@@ -183,9 +183,8 @@ def test_the_command_of_a_released_run_resumes_it_though_the_default_has_changed
 
 @BOTH
 def test_your_own_classifier_keeps_its_head_and_its_names(toy, tmp_path, frozen):
-    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3), nn.Linear(3, 3))
-    for layer in model[2:]:
-        nn.init.eye_(layer.weight), nn.init.zeros_(layer.bias)
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.PReLU(init=1.0), nn.Linear(3, 3))
+    model[3].load_state_dict({"weight": 2 * torch.eye(3), "bias": torch.zeros(3)})
     settings = {key: value for key, value in toy.items() if key != "source"} | {
         "backbone": model,
         "freeze_backbone": frozen,

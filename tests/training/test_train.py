@@ -28,7 +28,7 @@ def test_a_run_learns_and_records_what_it_did(trained, domains):
     assert list(metrics["seconds"]) == ["prepare", "setup", "train", "evaluate"]
     assert metrics["backends"].items() >= {("loader", "torch"), ("knn", "torch"), ("losses", "torch")}
     assert all(isinstance(score, float) for score in metrics["scores"].values())
-    assert "auto" not in (trained.folder / "config.toml").read_text()
+    assert '"auto"' not in (trained.folder / "config.toml").read_text()
     assert trained.evaluate(domains[1], device="cpu")["class_accuracy"] == metrics["class_accuracy"]
     log = [json.loads(line) for line in (trained.folder / "log.jsonl").read_text().splitlines()]
     assert [row["step"] for row in log if "ncl.instance" in row] == list(range(14, 41, 2))

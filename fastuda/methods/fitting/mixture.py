@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,7 +25,14 @@ USUAL_SEPARATION, SEPARATION_POWER = 50, -0.3  # far-apart means would drown the
 COHESION_WEIGHT = 3.25
 ALIGNMENT_WEIGHT = 8.5
 RESEMBLANCE_WEIGHT = 0.25
+CUT_WEIGHT = 0.3
 EVEN_LIMIT, EVEN_STEEPNESS = 0.29, 13.4  # at this unevenness, the even prior has half its strength
+
+
+class _Solution(NamedTuple):
+    merit: float
+    weight: Tensor
+    bias: Tensor
 
 
 def fit_correction(
@@ -47,20 +55,33 @@ def fit_correction(
     resemblance, anchors = probe(first_means), first_means @ whitening  # how much each class looks like each other one
     separation = max(float(anchors.var(0, correction=0).sum()) / USUAL_SEPARATION, 0.01)
 
-    for _ in range(ROUNDS):
-        counts, sums = members.sum(0), members.T @ target @ whitening
-        uneven = unevenness(counts / len(target))
-        means = (sums + SOURCE_MEAN_IMAGES * anchors) / (counts[:, None] + SOURCE_MEAN_IMAGES)
-        clusters = CLUSTER_WEIGHT * math.exp(-CLUSTER_DECAY * uneven) * separation**SEPARATION_POWER
-        weight = clusters * whitening @ means.T
-        bias = COHESION_WEIGHT * _cohesion(members, smooth) - clusters * means.square().sum(1) / 2
-        if source:
-            bias += ALIGNMENT_WEIGHT * _alignment(sums, counts, anchors)
-            bias += RESEMBLANCE_WEIGHT * uneven * counts @ resemblance / len(target)
-        logits = prior_logits + torch.addmm(bias, target, weight)
-        balance = _balance(logits, 1 / (1 + math.exp(EVEN_STEEPNESS * (uneven - EVEN_LIMIT))))
-        members = sharpen(smooth((logits + balance).softmax(1)))
-    return weight, bias + balance
+    def settle(members: Tensor) -> _Solution:
+        for _ in range(ROUNDS):
+            counts, sums = members.sum(0), members.T @ target @ whitening
+            shares, cohesion, alignment = (
+                counts / len(target),
+                _cohesion(members, smooth),
+                _alignment(sums, counts, anchors),
+            )
+            uneven, means = (
+                unevenness(shares),
+                (sums + SOURCE_MEAN_IMAGES * anchors) / (counts[:, None] + SOURCE_MEAN_IMAGES),
+            )
+            clusters = CLUSTER_WEIGHT * math.exp(-CLUSTER_DECAY * uneven) * separation**SEPARATION_POWER
+            weight = clusters * whitening @ means.T
+            bias = COHESION_WEIGHT * cohesion - clusters * means.square().sum(1) / 2
+            if source:
+                bias += ALIGNMENT_WEIGHT * alignment + RESEMBLANCE_WEIGHT * uneven * shares @ resemblance
+            logits = prior_logits + torch.addmm(bias, target, weight)
+            balance = _balance(logits, 1 / (1 + math.exp(EVEN_STEEPNESS * (uneven - EVEN_LIMIT))))
+            members = sharpen(smooth((logits + balance).softmax(1)))
+        cut = (1 - shares @ cohesion) / (1.01 - shares @ shares)  # as a part of what chance would cut
+        return _Solution(float(shares @ alignment - CUT_WEIGHT * cut), weight, bias + balance)
+
+    # A class may be predicted often because it is common, or because the shift favours it. Each start assumes one.
+    starts = [members, sharpen(smooth((prior_logits - prior_logits.mean(0)).softmax(1)))][: 2 if source else 1]
+    best = max(map(settle, starts), key=lambda solution: solution.merit)
+    return best.weight, best.bias
 
 
 def unevenness(shares: Tensor) -> float:

@@ -32,8 +32,10 @@ MOST_SOURCE_IMAGES = 100_000
 MOST_CELLS = 2**24  # of images by classes
 # The weights of a head's cues, that of the first cue's deviation over the target, and a bias. The deviation is large
 # where strangers mix with the known classes. bench/trust.py fits them on the benchmark's tuning tasks.
-RELIABILITY = (10.48, 0.69, 1.05, -14.14, -1.04)
-RELIABILITY_WITHOUT_SOURCE = (0.0, 1.73, 0.0, 0.0, 2.49)
+RELIABILITY = (9.88, 0.68, 1.11, -8.0, -10.88, -0.76)
+RELIABILITY_WITHOUT_SOURCE = (0.0, 1.88, 0.0, -8.0, 0.0, 2.91)
+# An image is outlying if it is this many times as far from the source as most of the target is.
+OUTLYING, USUAL_QUANTILE, LEAST_USUAL_DISTANCE = 1.35, 0.7, 0.05
 # A classifier that was trained to the end is sure of everything. Its logits shrink until its usual lead is this.
 USUAL_LEAD = 2.0
 LABEL_WEIGHT = 20.0  # of a given label, beside the neighbours of its image
@@ -145,7 +147,9 @@ def _adapted(prior: NeighbourHead, source: Examples | None, target: _Target, lab
     head.bank, head.reach = normalize(points, dim=1), graph.reach
     head.votes = smooth(head.adapted_logits(points, logits).softmax(1))
 
-    head.usual_closeness.copy_(examine(head, features[:ROWS_AT_ONCE]).closeness.median())
+    usual = head.examine(features[:ROWS_AT_ONCE])
+    head.usual_closeness.copy_(usual.closeness.median())
+    head.outlying_from.copy_(OUTLYING * (1 - usual.cues[:, 0]).quantile(USUAL_QUANTILE).clamp_min(LEAST_USUAL_DISTANCE))
     cues = examine(head, features).cues
     *weights, for_deviation, bias = RELIABILITY if source else RELIABILITY_WITHOUT_SOURCE
     head.reliability.set(torch.tensor(weights)[:, None], bias + for_deviation * cues[:, 0].std(correction=0))
