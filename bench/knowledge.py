@@ -64,7 +64,7 @@ def without_source(case: Case, plain: Tensor) -> Gains:
     source, classes, target = case.problem.source, case.problem.classes, case.problem.target
     probe = case.accuracy(fit_probe(source, None, classes)(target).p.argmax(1))
     yield "`auto` with source images, over the probe", case.accuracy(plain.argmax(1)) - probe
-    kept = kept_of_source(source, classes)
+    kept = kept_of_source(source)
     kept = kept._replace(features=kept.features.bfloat16().float())
     yield "The same from `--init` alone", case.accuracy(predictions(case.changed(source=kept), case).argmax(1)) - probe
     problem = case.with_only_a_classifier()

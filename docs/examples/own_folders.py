@@ -7,8 +7,8 @@ import fastuda
 
 
 def adapt(source: str, target: str, out: str, **settings: Any) -> None:
-    run = fastuda.train(source, target, out=out, method="ncl+mcc", freeze_backbone=True, **settings)
-    print("Collapse:", run.metrics["collapse"])
+    run = fastuda.train(source, target, out=out, freeze_backbone=True, **settings)
+    print(run.metrics["verdict"])
     for path, label, confidence in run.predict(target)[:5]:
         print(f"{path}: {label} ({confidence:.0%})")
     print(fastuda.report(run), run.export())

@@ -110,4 +110,4 @@ def assess(job: Job, surveyor: Surveyor, before: Snapshot | None, ceiling: float
         "scores": label_free_scores(p),
         "collapse": collapse,
     }
-    return Assessment(after, metrics, problem.source and kept_of_source(problem.source, head.classes))
+    return Assessment(after, metrics, problem.source and kept_of_source(problem.source))

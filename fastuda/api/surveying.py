@@ -21,7 +21,7 @@ from fastuda.runs.journal import require_finite
 from fastuda.training.embedder import Embedder
 
 # Where each source image costs a pass through the backbone, a fit takes this many a class, or this many in all.
-PASSED_A_CLASS, PASSED_AT_LEAST = 32, 1024
+PASSED_A_CLASS, PASSED_AT_LEAST = 64, 2048
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from fastuda.runtime.sections import Count, Fraction
 
 PASSES = 6
 MOST_REFRESHES = 30
-SOURCE_IMAGES = 1024  # about as many as a refresh passes through the backbone
+SOURCE_IMAGES = 2048  # about as many as a refresh passes through the backbone
 
 
 def steps_for(target_images: int, batch_size: int) -> int:

@@ -19,7 +19,6 @@ from fastuda.methods.fitting.probe import logistic_regression
 from fastuda.methods.fitting.space import fit_space
 from fastuda.models.fitted_heads import (
     MOST_ANCHORS,
-    MOST_ANCHORS_A_CLASS,
     PRIOR_WEIGHT,
     Affine,
     Evidence,
@@ -52,10 +51,9 @@ def source_limit(classes: int) -> int:
     return min(MOST_SOURCE_IMAGES, 2 * MOST_CELLS // classes)
 
 
-def kept_of_source(source: Examples, classes: int) -> Examples:
-    """As many as a head has anchors: enough for a later fit that has no source images."""
-    most = min(MOST_ANCHORS, MOST_ANCHORS_A_CLASS * classes)
-    return source.taking(torch.from_numpy(even_sample(source.labels.numpy(), most)))
+def kept_of_source(source: Examples) -> Examples:
+    """Enough for a later fit that has no source images."""
+    return source.taking(torch.from_numpy(even_sample(source.labels.numpy(), MOST_ANCHORS)))
 
 
 @dataclass(frozen=True)
