@@ -13,6 +13,7 @@ from fastuda import FastudaError
 from fastuda.api.backends import isolation, picking
 from fastuda.api.backends.choices import PLAIN
 from fastuda.runtime.libraries import installed
+from fastuda.training.step import objective
 from tests.support import needs_dali, needs_faiss
 from tests.training.pretend import pretend_cuda_graphs
 from tests.training.test_faults import interrupt
@@ -159,9 +160,11 @@ def test_compiling_that_fails_on_the_real_step(fault, toy, plain, offer, passes_
     def compile_badly(function, dynamic):
         def compiled(*arguments):
             result = function(*arguments)  # so that the running statistics and the banks have moved
-            if fault == "raises" and isinstance(result, dict):
+            if function is not objective:
+                return result
+            if fault == "raises":
                 raise RuntimeError("no lowering")
-            return result | {"loss": 2 * result["loss"]} if isinstance(result, dict) else result
+            return 2 * result[0], *result[1:]
 
         return compiled
 
