@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fastuda.data.classes import Classes
@@ -78,6 +78,15 @@ def test_a_list_as_people_save_it(form, root):
 )
 def test_paths_alone(content, root):
     assert found(read(root, content.format("\n".join(CLEAN))), root) == dict.fromkeys(CLEAN)
+
+
+@given(st.text(st.characters(min_codepoint=0x4E00, max_codepoint=0x9FA5), min_size=1, max_size=4))
+@example("丹裤咯惧")
+def test_utf_8_is_never_taken_for_another_encoding(name):
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [f"images/bike/frame_000{number}.jpg" for number in range(6)]
+        table = "path,label\n" + "".join(f"{path},{name}\n" for path in paths)
+        assert read(touch(Path(folder), *paths), table).classes == (name,)
 
 
 def test_absolute_rooted_and_foreign_paths(root, tmp_path):

@@ -39,7 +39,9 @@ def read_text(file: Path) -> str:
         raise FastudaError(f"{file} is over {MAX_BYTES // 10**9} GB, which is the limit for a list.")
     content = file.read_bytes()
     check_image_count(str(file), content.count(b"\n") - 1)
-    decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    readings = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
+    # Valid UTF-8 is never an accident, though the library may find another reading more natural.
+    decoded = min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset, default=None)
     if decoded is None or "\0" in (text := str(decoded)):
         raise FastudaError(f"{file} is not a text file. Give a folder, an image, or a list saved as UTF-8 text.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
