@@ -1,6 +1,6 @@
 """Learns from labelled target images only where the model gets them wrong.
 
-Added to the source, they would teach that whatever looks like the target belongs to their classes.
+Merely added to the source, they also teach that whatever looks like the target belongs to their classes.
 """
 
 import torch

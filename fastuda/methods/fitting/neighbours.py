@@ -97,9 +97,13 @@ def fit_neighbour_head(problem: Problem) -> NeighbourHead:
     logits = head.adapted_logits(points, head.prior_logits(features, points))
 
     def taught(labels: Tensor) -> NeighbourHead:
-        corrected = deepcopy(prior)
+        corrected, known = deepcopy(prior), labels != UNLABELLED
         weight, bias = fit_to_mistakes(points, logits, labels)
-        corrected.probe.set(prior.probe.weight + weight / PRIOR_WEIGHT, prior.probe.bias + bias / PRIOR_WEIGHT)
+        probe = prior.probe.weight + weight / PRIOR_WEIGHT, prior.probe.bias + bias / PRIOR_WEIGHT
+        if source and not problem.classifier:  # the mean of the two ways to learn is safer than either
+            joined = logistic_regression(kept_of_source(source).joined_by(Examples.of(points[known], labels[known])))
+            probe = (probe[0] + joined[0]) / 2, (probe[1] + joined[1]) / 2
+        corrected.probe.set(*probe)
         return _adapted(corrected, source, target, labels)
 
     labels[len(problem.target) :] = given.labels
