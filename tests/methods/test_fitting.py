@@ -18,6 +18,7 @@ from fastuda.methods import Context, Outputs
 from fastuda.methods.auto import Auto
 from fastuda.methods.fitting.examples import Examples, even_sample
 from fastuda.methods.fitting.mistakes import fit_to_mistakes
+from fastuda.methods.fitting.mixture import fit_correction
 from fastuda.methods.fitting.neighbours import Problem, fit_neighbour_head
 from fastuda.methods.fitting.probe import fit_probe
 from fastuda.models.network import Network
@@ -100,6 +101,20 @@ def test_the_fit_to_mistakes_is_at_its_minimum():
     log_p = (logits + centred / spread @ own).log_softmax(1)
     (gradient,) = torch.autograd.grad(own.square().sum() / 2 - 10 * log_p[range(4), [0, 1, 2, 2]].sum(), own)
     assert gradient.norm() < 0.01 * own.norm()
+
+
+def test_a_correction_that_overturns_most_labels_is_dropped():
+    problem, _ = domains([30] * 6)
+    probe = fit_probe(problem.source, None, 6)
+
+    def correction(pull):
+        """The neighbours all vote for the first class, with this share of the say."""
+        logits, first = probe(problem.target).logits, torch.eye(6)[0]
+        source = problem.source._replace(features=unit(problem.source.features))
+        return fit_correction(unit(problem.target), logits, lambda votes: votes.lerp(first, pull), source, probe.probe)
+
+    assert all(each.any() for each in correction(0.1))
+    assert not any(each.any() for each in correction(0.7))
 
 
 SHAPES = {

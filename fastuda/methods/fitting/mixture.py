@@ -16,6 +16,7 @@ SHRINKAGE = 0.5  # towards a sphere: there are often fewer images than dimension
 LEAST_SCATTER = 0.1  # within classes, where the whole source has 1; one image a class would otherwise claim 0
 BALANCING_STEPS = 6
 TINY = 1e-6
+LEAST_KEPT = 0.5  # of the labels that it started from; a solution that overturns most has fed on its own errors
 
 # These were fitted together on the benchmark's tuning tasks: one set, for all data sets and backbones.
 SOURCE_MEAN_IMAGES = 0.5  # the source's mean of a class counts as this many target images
@@ -55,7 +56,8 @@ def fit_correction(
     resemblance, anchors = probe(first_means), first_means @ whitening  # how much each class looks like each other one
     separation = max(float(anchors.var(0, correction=0).sum()) / USUAL_SEPARATION, 0.01)
 
-    def settle(members: Tensor) -> _Solution:
+    def settle(start: Tensor) -> _Solution | None:
+        members = sharpen(smooth(start.softmax(1)))
         for _ in range(ROUNDS):
             counts, sums = members.sum(0), members.T @ target @ whitening
             shares, cohesion, alignment = (
@@ -75,12 +77,15 @@ def fit_correction(
             logits = prior_logits + torch.addmm(bias, target, weight)
             balance = _balance(logits, 1 / (1 + math.exp(EVEN_STEEPNESS * (uneven - EVEN_LIMIT))))
             members = sharpen(smooth((logits + balance).softmax(1)))
+        if (members.argmax(1) == start.argmax(1)).float().mean() < LEAST_KEPT:
+            return None
         cut = (1 - shares @ cohesion) / (1.01 - shares @ shares)  # as a part of what chance would cut
         return _Solution(float(shares @ alignment - CUT_WEIGHT * cut), weight, bias + balance)
 
     # A class may be predicted often because it is common, or because the shift favours it. Each start assumes one.
-    starts = [members, sharpen(smooth((prior_logits - prior_logits.mean(0)).softmax(1)))][: 2 if source else 1]
-    best = max(map(settle, starts), key=lambda solution: solution.merit)
+    starts = [prior_logits, prior_logits - prior_logits.mean(0)][: 2 if source else 1]
+    no_correction = _Solution(0, torch.zeros(target.shape[1], classes), torch.zeros(classes))
+    best = max(filter(None, map(settle, starts)), key=lambda solution: solution.merit, default=no_correction)
     return best.weight, best.bias
 
 
