@@ -113,7 +113,8 @@ def main(data: Path, only: str = "", draws: int = 4, save: Save = False) -> None
     everything: list[Row] = []
     for part in [only] if only else PAIRS:
         rows = [
-            measure(load(task, data, backbone)) | {"backbone": backbone, "regime": task.regime, "pair": (task.source, task.target)}
+            measure(load(task, data, backbone))
+            | {"backbone": backbone, "regime": task.regime, "pair": (task.source, task.target)}
             for backbone in BACKBONES
             for task in tasks(part, draws)
         ]
@@ -124,9 +125,7 @@ def main(data: Path, only: str = "", draws: int = 4, save: Save = False) -> None
         show(f"{name}-trust", [f"Tasks: {part}", *headings], trust_table(rows), save)
     office = [row for row in everything if row["regime"] == "even" and row["pair"][0].startswith("office31")]
     office.sort(key=lambda row: row["pair"])
-    pairs = dict.fromkeys(
-        " to ".join(Path(name).name[0].upper() for name in row["pair"]) for row in office
-    )
+    pairs = dict.fromkeys(" to ".join(Path(name).name[0].upper() for name in row["pair"]) for row in office)
     lines = [
         [f"{backbone}, `{method}`", *(found := values(office, method, backbone=backbone)), mean(found)]
         for backbone in BACKBONES
