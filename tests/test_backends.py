@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from fastuda import FastudaError
-from fastuda.api.backends.choices import PLAIN, Needs, check_fusing, choices_on
+from fastuda.api.backends.choices import PLAIN, Needs, choices_on
 from fastuda.recipes.settings import make_config
 from fastuda.runtime.devices import device_choices
 
@@ -22,9 +22,9 @@ def choices(monkeypatch):
     monkeypatch.setattr("fastuda.runtime.libraries.find_spec", lambda name: True)
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
 
-    def choose(device="cuda", processes=1, pixel_bytes=GB, **settings):
+    def choose(device="cuda", processes=1, pixel_bytes=GB, plain_resnet=True, **settings):
         config = make_config({"source": ".", "target": "."} | settings)
-        return choices_on(device, config, Needs(processes, True, pixel_bytes))
+        return choices_on(device, config, Needs(processes, True, pixel_bytes, plain_resnet))
 
     return choose
 
@@ -33,7 +33,6 @@ def choices(monkeypatch):
     ("case", "compiled", "captured"),
     [
         ({}, "auto", True),
-        ({"fuse_backbone": True}, False, True),
         ({"freeze_backbone": True, "steps": 10_000}, False, True),
         ({"backbone": "custom"}, "auto", False),
         ({"processes": 2}, False, False),
@@ -93,18 +92,19 @@ def test_several_processes_have_one_choice_of_device(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("settings", "processes", "plain_resnet"),
+    "obstacle",
     [
-        ({}, 1, False),
-        ({}, 2, True),
-        ({"compile": True}, 1, True),
-        ({"freeze_backbone": True}, 1, True),
-        ({"backbone": "custom"}, 1, True),
+        {"plain_resnet": False},
+        {"processes": 2},
+        {"compile": True},
+        {"freeze_backbone": True},
+        {"backbone": "custom"},
+        {"device": "cpu"},
     ],
     ids=str,
 )
-def test_fusing_that_cannot_be_done_is_refused(settings, processes, plain_resnet):
-    fused = {"source": ".", "target": ".", "device": "cuda", "fuse_backbone": True, "compile": False, "method": "ncl"}
-    check_fusing(make_config(fused), 1, plain_resnet=True)
+def test_a_resnet_is_fused_unless_that_cannot_be_done(choices, obstacle):
+    assert (choices()["fuse_backbone"], choices(**obstacle)["fuse_backbone"]) == ([True, False], [False])
+    assert choices(fuse_backbone=True)["fuse_backbone"] == [True]
     with pytest.raises(FastudaError, match="fuse_backbone=true needs"):
-        check_fusing(make_config(fused | settings), processes, plain_resnet)
+        choices(fuse_backbone=True, **obstacle)

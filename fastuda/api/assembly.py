@@ -16,6 +16,7 @@ from fastuda.memory.search import SEARCHES
 from fastuda.methods.schedule import make_schedule
 from fastuda.methods.stage import Stage
 from fastuda.methods.term import Context
+from fastuda.models.fused_resnet import can_fuse
 from fastuda.models.network import Network
 from fastuda.runtime.devices import keep_freed_memory
 from fastuda.training.embedder import Embedder
@@ -55,7 +56,9 @@ def assemble(job: Job, team: Team) -> Assembly:
     team.wait()
 
     labelled = [name for name, dataset in images.datasets.items() if dataset.labels is not None]
-    settings = StepSettings(config.steps, config.optimizer, config.losses, config.fuse_backbone)
+    if config.fuse_backbone and not can_fuse(network.backbone):
+        job.give_up("fuse_backbone", "the method has changed the backbone's layers, or hooked into them")
+    settings = StepSettings(config.steps, config.optimizer, config.losses, bool(job.config.fuse_backbone))
     step = Step(team, network, modules, loader.render, labelled, settings)
     planner = Planner(
         images.datasets, config.batch_size, config.image_size, config.augment, config.seed, team.rank, team.size

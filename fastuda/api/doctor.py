@@ -21,7 +21,7 @@ from fastuda.runtime.threads import cores
 from fastuda.training.team import own_device
 
 LIBRARY_PARTS = {
-    "triton": ["losses=triton", "loader=triton"],
+    "triton": ["losses=triton", "loader=triton", "fuse_backbone=true"],
     "dali": ["decoder=dali", "loader=dali"],
     "faiss": ["knn=faiss"],
 }
@@ -80,7 +80,7 @@ def doctor() -> Diagnosis:
     failures = failed_parts(chain(*parts.values()), own_device(device))
     picks = (
         next(part for value in choices[setting] if (part := part_name(setting, value)) not in failures)
-        for setting in ("loader", "decoder", "losses", "knn", "precision", "cuda_graphs")
+        for setting in ("loader", "decoder", "losses", "knn", "precision", "fuse_backbone", "cuda_graphs")
     )
     machine = describe_machine() | {
         "auto picks": "device=cpu" if f"device={device}" in failures else ", ".join([f"device={device}", *picks]),

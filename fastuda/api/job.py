@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from fastuda.api.backends.choices import Needs, check_fusing, choices_on
+from fastuda.api.backends.choices import Needs, choices_on
 from fastuda.api.backends.picking import automatic_settings, give_way, pick_backends
 from fastuda.api.start import Heritage, Start, trained_start
 from fastuda.data.cache import fingerprint
@@ -65,10 +65,11 @@ class Job:
     def pick_backends(self, earlier: Mapping[str, Any]) -> None:
         """`earlier` has the settings of the run that is being resumed."""
         images = sum(len(each.paths) for each in self.task.files.values())
-        needs = _needs(self.options)._replace(pixel_bytes=3 * math.prod(stored_size(self.config.image_size)) * images)
+        needs = _needs(self.options)._replace(
+            pixel_bytes=3 * math.prod(stored_size(self.config.image_size)) * images,
+            plain_resnet=can_fuse(self.model.network.backbone),
+        )
         self.config = pick_backends(self.config, needs, earlier)
-        if self.config.fuse_backbone:
-            check_fusing(self.config, needs.processes, can_fuse(self.model.network.backbone))
 
 
 def _needs(options: Mapping[str, TermOptions]) -> Needs:

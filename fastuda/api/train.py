@@ -76,8 +76,7 @@ def _continues(stored: Stored, given: dict[str, Any]) -> bool:
 
 
 def _for_ncl(settings: dict[str, Any]) -> list[str]:
-    switches = [key for key in ("rebalance", "fuse_backbone") if is_on(settings.get(key))]
-    return [key for key in settings if key.startswith("ncl.")] + switches
+    return [key for key, value in settings.items() if key.startswith("ncl.") or (key == "rebalance" and is_on(value))]
 
 
 def layered_config(recipe: PathLike | None, given: dict[str, Any], stored: Stored | None = None) -> Config:

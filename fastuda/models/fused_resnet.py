@@ -1,4 +1,4 @@
-"""The training pass of a plain timm ResNet, with Triton kernels for all that lies between its convolutions."""
+"""A plain timm ResNet, with Triton kernels for all that lies between its convolutions."""
 
 from typing import Any
 
@@ -19,6 +19,7 @@ def can_fuse(backbone: nn.Module) -> bool:
         type(backbone) is ResNet
         and {type(module) for module in backbone.modules()} <= PLAIN_PARTS
         and (type(resnet.conv1), type(resnet.maxpool)) == (nn.Conv2d, nn.MaxPool2d)
+        and not any(module._forward_hooks or module._forward_pre_hooks for module in backbone.modules())
         and all(block.downsample is None or len(block.downsample) == 2 for block in _blocks(resnet))
     )
 
@@ -28,7 +29,7 @@ def _blocks(resnet: Any) -> list[Any]:
 
 
 class FusedResNet(nn.Module):
-    """Computes what `resnet` does in training mode, on its own parameters and running statistics."""
+    """Computes what `resnet` does, on its own parameters and running statistics."""
 
     def __init__(self, resnet: nn.Module) -> None:
         super().__init__()

@@ -103,7 +103,7 @@ class Config(Section):
     losses: Literal["auto", "triton", "torch"] = "auto"
     knn: Literal["auto", "faiss", "torch"] = "auto"
     precision: Precision = "auto"
-    fuse_backbone: bool = False
+    fuse_backbone: Switch = "auto"
     compile: Switch = "auto"
     cuda_graphs: Switch = "auto"
     sync_batchnorm: Switch = "auto"

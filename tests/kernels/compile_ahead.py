@@ -29,7 +29,8 @@ def launch_loss(module, inputs, settings):
 def launch_resnet_layers(x):
     norm = torch.nn.BatchNorm2d(x.shape[1], device="meta")
     x = max_pool.max_pool(batch_norm.batch_norm(x, norm, relu=True))
-    sum(batch_norm.residual_batch_norm(x, norm, batch_norm.batch_norm(x, norm, relu=False))).sum().backward()
+    x = batch_norm.batch_norm(x, norm.eval(), relu=True)
+    sum(batch_norm.residual_batch_norm(x, norm.train(), batch_norm.batch_norm(x, norm, relu=False))).sum().backward()
 
 
 def launch_all(cases):

@@ -24,11 +24,12 @@ def assert_near(found, expected, tolerance):
     assert (found.double() - expected).norm() <= tolerance * expected.norm()
 
 
-def check_batch_norm(device, shape, kind, dtype=torch.float32, mean=0.5):
+def check_batch_norm(device, shape, kind, dtype=torch.float32, mean=0.5, training=True):
     torch.manual_seed(0)
-    norm = nn.BatchNorm2d(shape[1], eps=1e-3, momentum=0.3, device=device)
+    norm = nn.BatchNorm2d(shape[1], eps=1e-3, momentum=0.3, device=device).train(training)
     for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
         tensor.data.normal_()
+    norm.running_var.abs_()
     exact = deepcopy(norm).double()
     x, shortcut, *upstreams = torch.randn(4, *shape, device=device).to(dtype)
     inputs = [(x + mean).requires_grad_(), shortcut.requires_grad_()]
@@ -55,10 +56,11 @@ def check_batch_norm(device, shape, kind, dtype=torch.float32, mean=0.5):
 
 
 @pytest.mark.parametrize("kind", ["plain", "relu", "shortcut", "twins"])
+@pytest.mark.parametrize("training", [True, False])
 @few
 @given(shape=shapes)
-def test_batch_norm(kernel_device, kind, shape):
-    check_batch_norm(kernel_device, shape, kind)
+def test_batch_norm(kernel_device, kind, training, shape):
+    check_batch_norm(kernel_device, shape, kind, training=training)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -9,10 +9,11 @@ from fastuda.models.fused_resnet import FusedResNet, can_fuse
 
 
 @pytest.mark.parametrize("block", [BasicBlock, Bottleneck])
-def test_it_computes_what_the_resnet_does(kernel_device, block):
+@pytest.mark.parametrize("training", [True, False])
+def test_it_computes_what_the_resnet_does(kernel_device, block, training):
     torch.manual_seed(0)
     resnet = ResNet(block, (2, 1, 1, 1), num_classes=0, channels=(16, 16, 8, 8), zero_init_last=False)
-    resnet.to(kernel_device, memory_format=torch.channels_last)
+    resnet.to(kernel_device, memory_format=torch.channels_last).train(training)
     exact = deepcopy(resnet).double()
     images = torch.randn(4, 3, 35, 20, device=kernel_device)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -23,7 +24,7 @@ def test_it_computes_what_the_resnet_does(kernel_device, block):
 
     pairs = [(found, expected), *zip(resnet.buffers(), exact.buffers(), strict=True)]
     pairs += [(ours.grad, theirs.grad) for ours, theirs in zip(resnet.parameters(), exact.parameters(), strict=True)]
-    assert max((ours - theirs).double().norm() / theirs.double().norm() for ours, theirs in pairs) < 1e-3
+    assert all((ours - theirs).double().norm() <= 1e-3 * theirs.double().norm() for ours, theirs in pairs)
 
 
 @pytest.mark.parametrize(

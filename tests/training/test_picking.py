@@ -12,6 +12,7 @@ import fastuda
 from fastuda import FastudaError
 from fastuda.api.backends import isolation, picking
 from fastuda.api.backends.choices import PLAIN
+from fastuda.methods import Term
 from fastuda.runtime.libraries import installed
 from fastuda.training.step import objective
 from tests.support import needs_dali, needs_faiss
@@ -26,6 +27,7 @@ METHOD = "ncl+mcc+leco"
 BREAKS = [
     ("losses=triton", "triton.runtime.interpreter.InterpretedFunction.run", "fail('no C compiler')", "no C compiler"),
     ("loader=triton", "fastuda.loaders.triton_loader.render_views", "wrap(lambda views: views.flip(3))", "differ"),
+    ("fuse_backbone=true", "fastuda.kernels.max_pool.max_pool", "wrap(lambda pooled: pooled.flip(3))", "differ"),
     ("loader=dali", "fastuda.loaders.dali_loader.argument_tables", "wrap(lambda tables: tables * 0)", "differ"),
     ("decoder=dali", "fastuda.loaders.dali_decoder.decode_graph", "fail('no nvJPEG')", "no nvJPEG"),
     ("knn=faiss", "faiss.knn", "lambda *_, **__: os.abort()", "crashed: Aborted"),
@@ -175,6 +177,23 @@ def test_compiling_that_fails_on_the_real_step(fault, toy, plain, offer, passes_
     run = fastuda.train(**toy, method=METHOD, out=tmp_path / "run")
     assert weights(run) == plain
     assert run.metrics["backends"]["compile"] is run.config.compile is False
+
+
+class Hooks(Term, name="hooks"):
+    def __init__(self, options, context):
+        super().__init__(options, context)
+        self.seen = []
+        context.network.backbone.layer1.register_forward_hook(lambda module, inputs, output: self.seen.append(output))
+
+    def forward(self, outputs):
+        return {"value": self.seen.pop().square().mean()}
+
+
+def test_a_backbone_that_a_term_hooks_into_is_not_fused(toy, offer, passes_self_tests, tmp_path, capsys):
+    offer({"fuse_backbone": [True, False]})
+    resnet = {"backbone": "resnet18", "pretrained": False, "steps": 2, "warmup": 0}
+    assert fastuda.train(**toy | resnet, method="hooks", out=tmp_path).config.fuse_backbone is False
+    assert "fuse_backbone=true does not work here (the method has" in capsys.readouterr().err
 
 
 def test_a_term_that_cannot_be_captured(toy, offer, passes_self_tests, tmp_path, monkeypatch, capsys):

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import torch
 
 from fastuda.loaders.loader import RESIDENT_SHARE
-from fastuda.methods.registry import AUTO
 from fastuda.models.backbone import CUSTOM_BACKBONE
 from fastuda.recipes.settings import Config
 from fastuda.runtime.devices import is_nvidia, precision_choices, triton_runs_on
@@ -13,7 +12,8 @@ from fastuda.runtime.errors import FastudaError
 from fastuda.runtime.libraries import installed, require
 
 # The form of each part that the others are tested against.
-PLAIN = {"device": "cpu", "precision": "fp32", "decoder": "pillow", "compile": False, "cuda_graphs": False}
+PLAIN: dict[str, object] = {"device": "cpu", "precision": "fp32", "decoder": "pillow"}
+PLAIN |= dict.fromkeys(["compile", "cuda_graphs", "fuse_backbone"], False)
 PLAIN |= dict.fromkeys(["loader", "knn", "losses"], "torch")
 # With this many images a view, a GPU's own BatchNorm statistics are as good as those of the papers' whole batch.
 OWN_STATISTICS_FROM = 32
@@ -28,6 +28,7 @@ class Needs(NamedTuple):
     processes: int = 1
     capturable: bool = True
     pixel_bytes: int = 0  # of all resized images
+    plain_resnet: bool = True
 
 
 def part_name(setting: str, value: object) -> str:
@@ -57,6 +58,20 @@ def _trains_in_one_piece(config: Config, processes: int) -> bool:
     return not config.freeze_backbone and not (processes > 1 and _synchronises(config, processes))
 
 
+def _fusing_choices(device: str, config: Config, needs: Needs) -> list[bool]:
+    # The user's own ResNet may carry changes that the fused pass would skip.
+    fits = needs.plain_resnet and config.backbone != CUSTOM_BACKBONE and _trains_in_one_piece(config, needs.processes)
+    fits = fits and config.compile is not True and triton_runs_on(device)
+    if config.fuse_backbone == "auto":
+        return [True, False] if fits and is_nvidia(device) else [False]
+    if config.fuse_backbone and not fits:
+        raise FastudaError(
+            "fuse_backbone=true needs a GPU with Triton, and a plain timm ResNet that is not frozen, compiled or "
+            "synchronised between processes."
+        )
+    return [config.fuse_backbone]
+
+
 def choices_on(device: str, config: Config, needs: Needs) -> Choices:
     """A setting that the user gave has that one choice. `compile` stays `auto` where the run's length decides."""
     nvidia = is_nvidia(device)
@@ -65,7 +80,7 @@ def choices_on(device: str, config: Config, needs: Needs) -> Choices:
         raise FastudaError("cuda_graphs=true needs one GPU process and terms that can be captured. Use auto.")
     # The user's own module may branch in Python, which a capture would fix for good.
     capture = can_capture and nvidia and (config.backbone != CUSTOM_BACKBONE or config.freeze_backbone)
-    can_compile = nvidia and _trains_in_one_piece(config, needs.processes) and not config.fuse_backbone
+    can_compile = nvidia and _trains_in_one_piece(config, needs.processes)
     memory = torch.cuda.get_device_properties().total_memory if nvidia else 0
     resident = config.cache and needs.pixel_bytes <= RESIDENT_SHARE * memory
     preferred = {
@@ -80,18 +95,7 @@ def choices_on(device: str, config: Config, needs: Needs) -> Choices:
         "cuda_graphs": ([True, False] if capture else [False])
         if config.cuda_graphs == "auto"
         else [config.cuda_graphs],
+        "fuse_backbone": _fusing_choices(device, config, needs),
         "compile": [False if config.compile == "auto" and not can_compile else config.compile],
         "sync_batchnorm": [_synchronises(config, needs.processes)],
     }
-
-
-def check_fusing(config: Config, processes: int, plain_resnet: bool) -> None:
-    # The user's own ResNet may carry hooks or changes that the fused pass would skip.
-    fits = plain_resnet and config.backbone != CUSTOM_BACKBONE and _trains_in_one_piece(config, processes)
-    if config.method == AUTO and config.starts_trained:
-        raise FastudaError("fuse_backbone=true trains BatchNorm, which --method auto keeps fixed. Name another method.")
-    if config.compile or not (fits and triton_runs_on(config.device)):
-        raise FastudaError(
-            "fuse_backbone=true needs a GPU with Triton, and a plain timm ResNet that is not frozen, compiled or "
-            "synchronised between processes."
-        )

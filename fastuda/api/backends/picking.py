@@ -46,7 +46,8 @@ def pick_backends(config: Config, needs: Needs, earlier: Mapping[str, Any]) -> C
             choices[setting] = _earlier_first(choices[setting], earlier.get(setting))
         untested = {setting: choices.pop(setting)[0] for setting in ("sync_batchnorm", "compile")}
         if picked := _first_that_work(choices, device, others):
-            return config.model_copy(update=picked | untested)
+            fused = {"compile": False} if picked["fuse_backbone"] else {}  # which is faster than compiled
+            return config.model_copy(update=picked | untested | fused)
         devices = others
 
 

@@ -87,6 +87,20 @@ def _losses(device: torch.device) -> None:
         _require_close(torch.autograd.grad(found, a)[0], torch.autograd.grad(expected, a)[0], 1e-3, "gradients")
 
 
+def _fused_layers(device: torch.device) -> None:
+    from fastuda.kernels.batch_norm import residual_batch_norm
+    from fastuda.kernels.max_pool import max_pool
+
+    x, norm = torch.randn(4, 16, 6, 6, device=device, requires_grad=True), nn.BatchNorm2d(16, device=device)
+    found = max_pool(residual_batch_norm(x, norm, x.flip(0))[0])
+    expected = nn.functional.max_pool2d((norm(x) + x.flip(0)).relu(), 3, 2, 1)
+    upstream = torch.randn_like(expected)
+    _require_close(found, expected, 1e-3, "values")
+    _require_close(
+        torch.autograd.grad(found, x, upstream)[0], torch.autograd.grad(expected, x, upstream)[0], 1e-3, "gradients"
+    )
+
+
 def _blobs(seed: int, size: tuple[int, int]) -> Image.Image:
     colors = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), np.uint8)
     return Image.fromarray(colors).resize(size, Image.Resampling.BICUBIC)
@@ -129,6 +143,7 @@ SELF_TESTS: dict[str, Callable[[torch.device], None]] = {
     "precision=fp16": partial(_training, precision="fp16"),
     "compile=true": partial(_training, compiled=True),
     "cuda_graphs=true": partial(_training, captured=True),
+    "fuse_backbone=true": _fused_layers,
     "losses=triton": _losses,
     "loader=triton": partial(_loader, "triton"),
     "loader=dali": partial(_loader, "dali"),
