@@ -8,6 +8,7 @@ from typing import Any
 
 import baselines
 import torch
+from plain_loop import PlainLoop
 
 from fastuda.api.assembly import assemble
 from fastuda.api.job import make_job
@@ -29,11 +30,13 @@ class Contender:
         self.job = job = make_job(make_config(settings))
         self.device, self.engine = torch.device(job.config.device), None
         self.step: Callable[[], object]
-        if name in BASELINES:
-            loop = (
-                baselines.floor if name == "floor" else lambda *shared: baselines.pytorch_loop(*shared, name == "tuned")
-            )
-            self.step = loop(job, self.device)
+        if name == "floor":
+            self.step = baselines.floor(job, self.device)
+        elif name in BASELINES:
+            self.loop = loop = PlainLoop(job, tuned=name == "tuned")
+            for term in loop.terms:
+                term.begin(baselines.random_survey(term.context, self.device))
+            self.step = lambda: loop.step(loop.terms)
         else:
             (self.stage,), self.engine, _ = assemble(job, Team(job.config.device, job.config.precision))
             for term in self.engine.step.trained["terms"].values():
@@ -73,7 +76,7 @@ class Contender:
     def loader_seconds(self) -> float:
         """Processor time for one step's views, with nothing else running."""
         if self.engine is None:
-            return baselines.loader_seconds(self.job, LOADER_BATCHES)
+            return self.loop.loader_seconds(LOADER_BATCHES)
         engine, started = self.engine, time.process_time()
         draw = engine.planner.over(self.stage.streams)
         for inputs in engine.loader.finish(engine.load(self.stage, draw, step) for step in range(LOADER_BATCHES)):

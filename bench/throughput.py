@@ -17,6 +17,7 @@ from contenders import BASELINES, Contender, Remote
 from generated import write_data_set
 from tables import Save, show
 from tabulate import tabulate
+from time_to_accuracy import QUICK
 from typer import Option
 
 from fastuda.api.data import store_of
@@ -28,7 +29,6 @@ from fastuda.runtime.console import is_first_process, say
 from fastuda.runtime.storage import write_json
 from fastuda.training.team import Team, launched_processes
 
-QUICK = {"backbone": "resnet18.tv_in1k", "image_size": 112}
 # Untimed and timed steps of a round.
 ROUND = {"cpu": (1, 6), "mps": (5, 20), "cuda": (40, 60)}
 
@@ -55,7 +55,7 @@ def race(entrants: dict[str, dict[str, Any]], rounds: int, device: str) -> dict[
             result["rates"] = sorted(images / seconds for seconds in result["seconds"])
             result["step"] = median(result.pop("seconds"))
             result["compiling"] = max(0, result.pop("first") - result.pop("first_steps") * result["step"])
-            if name not in ("tuned", "floor"):
+            if name != "floor":
                 result["loader_ms"] = 1000 * remotes[name].call("loader_seconds") / images
     return results
 

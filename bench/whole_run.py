@@ -14,11 +14,10 @@ import checkout  # noqa: F401
 import numpy as np
 import torch
 import typer
-from baselines import Files, data_loader
 from PIL import Image
+from plain_data import Domain
 from tables import Save, show
-from throughput import QUICK
-from torchvision import transforms
+from time_to_accuracy import QUICK
 
 import fastuda
 from fastuda.api.assembly import assemble
@@ -49,11 +48,10 @@ def command(*words: object) -> float:
 @torch.no_grad()
 def usual_pass(job: Job) -> None:
     """How research code evaluates or fills a bank: a DataLoader with 4 workers, and fp32."""
-    files = Files(job.task.target, job.model.preprocessing, strong=False)
-    files.views[0].transforms[:2] = [transforms.CenterCrop(job.config.image_size)]
+    target = Domain(job.task.target, job.model.preprocessing, torch.device(job.config.device), tuned=False)
     network = job.model.network.to(job.config.device).eval()
-    for _, _, images in data_loader(files, 32, workers=4):
-        network(images.to(job.config.device)).p.cpu()
+    for _, _, images in target.loader(["centre"], 32):
+        network(target.on_device([images])).p.cpu()
 
 
 def main(source: Path, target: Path, overrides: options.Overrides = None, save: Save = False) -> None:

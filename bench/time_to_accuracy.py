@@ -1,0 +1,104 @@
+"""Accuracy against the user's wait: each contender is a whole command, from cold caches. See docs/speed.md."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+import typer
+from checkout import ROOT
+from tables import Save, show
+from typer import Option
+
+from fastuda.cli import options
+from fastuda.runtime.storage import write_json
+
+QUICK = {"backbone": "resnet18.tv_in1k", "image_size": 112}
+CACHES = ("FASTUDA_CACHE", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+LOOPS = {"tuned": "Tuned PyTorch loop", "usual": "Usual PyTorch loop"}
+TITLES = {
+    "frozen": "fastuda, frozen",
+    "default": "fastuda",
+    "ncl": "fastuda, `ncl`",
+    **LOOPS,
+    "earlier-frozen": "Earlier fastuda, frozen",
+    "earlier": "Earlier fastuda",
+}
+
+# Pairs of seconds and accuracy. The last is the finished model's.
+Curve = list[list[float]]
+
+
+def run(name: str, settings: dict[str, Any], steps: int, earlier: Path | None) -> Curve:
+    ncl = {"method": "ncl", "steps": steps, "holdout": 0}
+    own = {"freeze_backbone": True} if name.endswith("frozen") else {} if name == "default" else ncl
+    words = [f"--set={key}={value}" for key, value in (settings | own).items()]
+    with TemporaryDirectory() as scratch:
+        out, home = Path(scratch, "out"), earlier if name.startswith("earlier") else ROOT
+        program = ["bench/plain_loop.py", out, *["--tuned"] * (name == "tuned")] if name in LOOPS else None
+        environment = os.environ | {cache: f"{scratch}/{cache}" for cache in CACHES}
+        command = [sys.executable, *(program or ["-m", "fastuda", "train", "--out", out]), *words]
+        started = time.time()  # the loops read the same clock
+        subprocess.run(command, cwd=home, env=environment, check=True, stdout=sys.stderr)
+        if program:
+            return [[moment - started, accuracy] for moment, accuracy in json.loads(out.read_text())]
+        return [[time.time() - started, json.loads((out / "metrics.json").read_text())["accuracy"]]]
+
+
+def draw(curves: dict[str, Curve], title: str, file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((7.5, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, curve in curves.items():
+        number, label = list(TITLES).index(name), TITLES[name].replace("`", "")
+        style = {"color": f"C{number}", "marker": "oDs^vPX"[number], "markersize": 8, "markevery": [-1]}
+        axes.plot(*zip(*curve, strict=True), linestyle="-" if name in LOOPS else "none", label=label, **style)
+    axes.set(xlabel="Seconds from the command, with cold caches", ylabel="Target accuracy, %", title=title)
+    axes.set_xlim(left=0)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(file, dpi=110)
+
+
+def main(
+    source: Path,
+    target: Annotated[Path, typer.Argument(help="With labels, which only score the models.")],
+    quick: Annotated[bool, Option("--quick", help="ResNet-18 at 112 px, in place of ResNet-50 at 224 px.")] = False,
+    steps: Annotated[int, Option(help="Of the contenders that train with ncl.")] = 400,
+    contenders: Annotated[str, Option(help=", ".join(TITLES))] = "frozen,default,tuned,usual",
+    earlier: Annotated[Path | None, Option(help="The checkout of an earlier fastuda.")] = None,
+    out: Annotated[Path | None, Option("--json", help="Write the curves here.")] = None,
+    plot: Path | None = None,
+    overrides: options.Overrides = None,
+    name: Annotated[str, Option(help="Of the table that --save keeps.")] = "time-to-accuracy",
+    save: Save = False,
+) -> None:
+    names = contenders.split(",")
+    if unknown := [each for each in names if each not in TITLES or (each.startswith("earlier") and not earlier)]:
+        raise typer.BadParameter(f"{unknown[0]} is no contender, or needs --earlier.")
+    settings = {
+        "source": source.resolve(),
+        "target": target.resolve(),
+        "backbone": "resnet50.tv_in1k",
+        "image_size": 224,
+    }
+    settings |= (QUICK if quick else {}) | options.settings(overrides)
+    curves: dict[str, Curve] = {}
+    for each in names:
+        curves[each] = run(each, settings, steps, earlier)
+        if out:
+            write_json(out, curves)
+    rows = [[TITLES[each], f"{curve[-1][0]:.0f}", curve[-1][1]] for each, curve in curves.items()]
+    task = f"{source.name} to {target.name}"
+    show(name, [task, "Seconds", "Accuracy"], rows, save)
+    if plot:
+        draw(curves, f"{task}, {settings['backbone']} at {settings['image_size']} px", plot)
+
+
+if __name__ == "__main__":
+    typer.run(main)
