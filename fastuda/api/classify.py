@@ -16,7 +16,7 @@ from fastuda.data.files import sample_span
 from fastuda.data.memory import Data
 from fastuda.data.ranges import Range, choose, fit
 from fastuda.data.readers import read_index
-from fastuda.evaluation.inference import batch_size, infer
+from fastuda.evaluation.inference import apply_head, batch_size, infer
 from fastuda.loaders.choose import make_decoder
 from fastuda.loaders.file_loader import FileLoader
 from fastuda.models.network import Network
@@ -84,8 +84,8 @@ def classify(
         loader = FileLoader(model.preprocessing, device, paths, decoder, _scale(model, paths))
         batches = np.split(np.arange(len(paths)), range(0, len(paths), batch_size(loader))[1:])
         with closing(infer("Predicting", network, loader, batches, dtype)) as inferred:
-            for rows, _, view in inferred:
-                yield rows.tolist(), getattr(view, output).cpu()
+            for rows, features in inferred:
+                yield rows.tolist(), getattr(apply_head(network, features), output).cpu()
     if loader.unreadable:
         raise UnreadableImages(loader.unreadable)
 

@@ -17,6 +17,7 @@ from fastuda.memory.search import Search
 from fastuda.methods.fitting.examples import Examples, even_sample
 from fastuda.methods.fitting.neighbours import MOST_SOURCE_IMAGES, Problem, bank_limit, source_limit
 from fastuda.methods.survey import Survey
+from fastuda.models.fitted_heads import NeighbourHead
 from fastuda.runs.journal import require_finite
 from fastuda.training.embedder import Embedder
 
@@ -63,6 +64,9 @@ class Surveyor:
         return Examples.of(self._features(data.rows[positions]), torch.from_numpy(data.labels[positions]), origins)
 
     def _features(self, rows: Integers) -> Tensor:
-        (features,) = self.embed.collect(rows, self.embed.step.team.dtype, features=len(rows))
+        embed, dtype = self.embed, self.embed.step.team.dtype
+        # The last fit of `auto` and the final figures need the same features. Other refreshes may change the backbone.
+        reusable = isinstance(embed.step.network.head, NeighbourHead) and not isinstance(embed.loader, FeatureLoader)
+        features = embed.remember(rows, dtype) if reusable else embed.collect(rows, dtype, features=len(rows))[0]
         require_finite({"The backbone's output": features})
         return features.cpu()

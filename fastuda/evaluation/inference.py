@@ -24,17 +24,23 @@ class Inferred(NamedTuple):
 
     rows: Tensor
     features: Tensor
-    view: View | None
 
 
 def batch_size(loader: Loader) -> int:
     return 1024 if isinstance(loader, FeatureLoader) else 32 if loader.device.type == "cpu" else 256
 
 
+@torch.no_grad()
+def apply_head(network: Network, features: Tensor) -> View:
+    with autocast(features.device, torch.float32):  # whatever the caller's autocast
+        view: View = network.head(features)
+    return view
+
+
 def infer(
-    title: str, network: Network, loader: Loader, batches: Sequence[Integers], dtype: torch.dtype, head: bool = True
+    title: str, network: Network, loader: Loader, batches: Sequence[Integers], dtype: torch.dtype
 ) -> Generator[Inferred]:
-    """The centre views of each batch of rows, in eval mode. The backbone runs in `dtype`, and the head in fp32."""
+    """The features of the centre views of each batch of rows, in eval mode."""
 
     def load(rows: Integers) -> Inputs:
         return {"rows": torch.from_numpy(rows)} | loader.load(center_plan(rows, loader.preprocessing.image_size))
@@ -46,8 +52,7 @@ def infer(
     with bar as advance, closing(loader.ahead(load, batches)) as loaded:
         for inputs in loaded:
             if len(rows := inputs.pop("rows")):
-                with torch.no_grad(), autocast(loader.device, torch.float32):  # whatever the caller's autocast
+                with torch.no_grad():
                     features = network.encode(loader.render(to_device(inputs, loader.device), dtype))
-                    view = network.head(features) if head else None
                 advance(len(rows))
-                yield Inferred(rows, features, view)
+                yield Inferred(rows, features)
