@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -33,7 +34,7 @@ class Stage(NamedTuple):
     result: Path | None = None
 
 
-def stages(scratch: Path, gpu: bool) -> dict[str, Stage]:
+def stages(scratch: Path, gpu: bool, real_race: list[str]) -> dict[str, Stage]:
     """The most valuable first. The GPU's training runs have the shape of the speed targets: ResNet-50 at 224 px."""
     source, target = write_data_set("toy", scratch)
     toy = ["--set=backbone=small_cnn", "--set=image_size=14", "--set=batch_size=8"]
@@ -55,16 +56,20 @@ def stages(scratch: Path, gpu: bool) -> dict[str, Stage]:
 
     tests = ["-m", "gpu", *(["-n", "6"] if find_spec("xdist") else [])] if gpu else ["tests/memory"]
     race = ["bench/throughput.py", "--methods=ncl", *(["--rounds=3"] if gpu else ["--rounds=1", "--data=toy", *toy])]
-    kernels, rates = scratch / "kernels.json", scratch / "rates.json"
+    kernels, rates, curves = (scratch / f"{name}.json" for name in ("kernels", "rates", "curves"))
+    short = [model[-1], model[-1].replace("--", "--set=")]  # the loops' steps, and the default's
+    wait = ["bench/time_to_accuracy.py", "--contenders=default,tuned", "--json", curves]
+    wait += real_race or [scratch, "source:target", *model[:-1], *short]
     found = {
         "training": training("training", 110),
-        "fused": training("fused", 70, "--set=fuse_backbone=true"),
+        "unfused": training("unfused", 70, "--set=fuse_backbone=false"),
         "tests": Stage(["-m", "pytest", "-q", "-p", "no:cacheprovider", *tests], 100),
         "throughput": Stage([*race, "--json", rates], 240, rates),
         "kernels": Stage(["kernels/run.py", "--brief", "--no-plot", "--json", kernels], 80, kernels),
+        "accuracy": Stage(wait, 120, curves),
         "compiled": training("compiled", 240, "--set=compile=true"),
     }
-    return {name: stage for name, stage in found.items() if gpu or name not in ("fused", "compiled")}
+    return {name: stage for name, stage in found.items() if gpu or name not in ("unfused", "compiled")}
 
 
 def run_stage(stage: Stage, seconds: float, log: Path) -> dict[str, Any]:
@@ -100,6 +105,7 @@ def summary(done: dict[str, Any]) -> str:
 def main(
     out: Annotated[Path, typer.Option("--out", "--json")] = Path("gpu_check.json"),
     only: Annotated[list[str] | None, typer.Option(help="Run just this stage, with all the time there is.")] = None,
+    race: Annotated[str, typer.Option(help="Arguments of time_to_accuracy.py, to race on real images.")] = "",
 ) -> None:
     started, gpu = time.monotonic(), torch.cuda.is_available()
     report: dict[str, Any] = {"format_version": 1, "rehearsal": not gpu, "hardware": describe_machine(), "stages": {}}
@@ -107,7 +113,7 @@ def main(
     write_json(out, report)
     with TemporaryDirectory() as folder:
         os.environ |= {"HF_HUB_OFFLINE": "1", "FASTUDA_CACHE": f"{folder}/cache"}
-        known = stages(Path(folder), gpu)
+        known = stages(Path(folder), gpu, shlex.split(race))
         for name in set(only or ()) - known.keys():
             raise typer.BadParameter(f"{name} is none of {', '.join(known)}.")
         for name in only or known:

@@ -36,8 +36,8 @@ Curve = list[list[float]]
 
 def run(name: str, settings: dict[str, Any], steps: int, earlier: Path | None) -> Curve:
     ncl = {"method": "ncl", "steps": steps, "holdout": 0}
-    own = {"freeze_backbone": True} if name.endswith("frozen") else {} if name == "default" else ncl
-    words = [f"--set={key}={value}" for key, value in (settings | own).items()]
+    own = {"freeze_backbone": True, "steps": None} if name.endswith("frozen") else {} if name == "default" else ncl
+    words = [f"--set={key}={value}" for key, value in (settings | own).items() if value is not None]
     with TemporaryDirectory() as scratch:
         out, home = Path(scratch, "out"), earlier if name.startswith("earlier") else ROOT
         program = ["bench/plain_loop.py", out, *["--tuned"] * (name == "tuned")] if name in LOOPS else None

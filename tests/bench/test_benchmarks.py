@@ -38,6 +38,11 @@ def test_gpu_check_rehearses_on_the_cpu(tmp_path):
     assert results["training"]["accuracy"] > 60
     assert f"{results['training']['images_per_second']:,.0f} images/s" in done.stdout.splitlines()[0]
     assert list(results["throughput"]["ncl"]) == ["fastuda", "usual", "tuned", "floor"]
+    (curves,) = results["accuracy"].values()
+    assert [(name, len(curve), curve[-1][1] > 60) for name, curve in curves.items()] == [
+        ("default", 1, True),
+        ("tuned", 8, True),
+    ]
     del results["kernels"]["hardware"]
     interpreted = [row["ms"] for rows in results["kernels"].values() for row in rows if row["form"] == "triton"]
     assert interpreted == [None] * 7
@@ -65,6 +70,17 @@ def test_gpu_check_survives_a_stage_that_fails_or_hangs(bench, tmp_path, monkeyp
 def test_a_microbenchmark_draws_its_plot(tmp_path):
     assert python("kernels/run.py", "knn", "--brief", "--plots", tmp_path).returncode == 0
     assert Image.open(tmp_path / "knn.png").width > 500
+
+
+def test_a_race_that_is_continued_keeps_its_curves_and_draws_them(bench, tmp_path, monkeypatch, capsys):
+    race, ran = bench("time_to_accuracy"), []
+    monkeypatch.setattr(race, "run", lambda name, *_: ran.append(name) or [[1.0, 50.0], [9.0 * len(ran), 70.0]])
+    for contenders in ("tuned", "default,tuned"):
+        race.main(tmp_path, ["a:b:c"], contenders=contenders, out=tmp_path / "curves.json", plot=tmp_path / "race.png")
+    assert ran == ["tuned", "default"]
+    row = capsys.readouterr().out.strip().splitlines()[-1]
+    assert [cell.strip() for cell in row.split("|")[1:-1]] == ["a to b, c at 224 px", "70.0 in 18 s", "70.0 in 9 s"]
+    assert Image.open(tmp_path / "race.png").width > 500
 
 
 def test_throughput_reports_scaling_under_accelerate_launch(tmp_path):
