@@ -16,6 +16,7 @@ from fastuda import FastudaError
 from fastuda.methods.term import TERMS
 from fastuda.models.backbone import small_cnn
 from fastuda.recipes.settings import make_config
+from fastuda.training import embedder
 from tests.released import inputs
 from tests.support import COLORS, as_options, cli, make_domain
 from tests.training.rig import Rig
@@ -216,6 +217,28 @@ def test_a_trained_backbone_keeps_its_first_layers_and_its_statistics(toy, tmp_p
     assert {name for name in before if not torch.equal(before[name], after[name])} == {
         *("5.weight", "5.bias", "8.weight", "9.weight", "9.bias")
     }
+
+
+def test_a_trained_backbone_keeps_its_first_classifier_under_a_new_bank(toy, tmp_path):
+    torch.save(small_cnn().state_dict(), tmp_path / "weights.pt")
+    short, long = (
+        fastuda.train(**toy | {"steps": steps}, weights=tmp_path / "weights.pt", out=tmp_path / str(steps)).model
+        for steps in (1, 12)
+    )
+    first, last = short.network.head.state_dict(), long.network.head.state_dict()
+    same = {name.partition(".")[0] for name in first if torch.equal(first[name], last[name])}
+    assert same >= {"space", "probe", "correction"}
+    assert not same & {"bank", "anchors"}
+
+
+def test_the_final_figures_reuse_the_features_of_the_last_fit(toy, tmp_path, monkeypatch):
+    passes, infer = [], embedder.infer
+    monkeypatch.setattr(embedder, "infer", lambda *given: passes.append(sum(map(len, given[3]))) or infer(*given))
+    torch.save(small_cnn().state_dict(), tmp_path / "weights.pt")
+    settings = toy | {"weights": tmp_path / "weights.pt", "precision": "fp32", "auto.refreshes": 2}
+    run = fastuda.train(**settings, out=tmp_path / "run")
+    assert len(list(filter(None, passes))) == 3 * 2  # fits, by domains
+    assert run.evaluate(toy["target"])["accuracy"] == run.metrics["accuracy"]
 
 
 @pytest.mark.parametrize(
