@@ -152,7 +152,8 @@ def main(
             if json and is_first_process():
                 write_json(json, rates)
         if summary:
-            show("throughput", ["Images a second", *entrants], summary, save)
+            name = "throughput-gpu" if job.config.device == "cuda" else "throughput"
+            show(name, ["Images a second", *entrants], summary, save)
 
 
 if __name__ == "__main__":
