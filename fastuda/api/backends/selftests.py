@@ -92,13 +92,13 @@ def _fused_layers(device: torch.device) -> None:
     from fastuda.kernels.max_pool import max_pool
 
     x, norm = torch.randn(4, 16, 6, 6, device=device, requires_grad=True), nn.BatchNorm2d(16, device=device)
-    found = max_pool(residual_batch_norm(x, norm, x.flip(0))[0])
-    expected = nn.functional.max_pool2d((norm(x) + x.flip(0)).relu(), 3, 2, 1)
-    upstream = torch.randn_like(expected)
-    _require_close(found, expected, 1e-3, "values")
-    _require_close(
-        torch.autograd.grad(found, x, upstream)[0], torch.autograd.grad(expected, x, upstream)[0], 1e-3, "gradients"
-    )
+    for training in (True, False):  # `auto` keeps a trained backbone's statistics
+        found = max_pool(residual_batch_norm(x, norm.train(training), x.flip(0))[0])
+        expected = nn.functional.max_pool2d((norm(x) + x.flip(0)).relu(), 3, 2, 1)
+        upstream = torch.randn_like(expected)
+        _require_close(found, expected, 1e-3, "values")
+        gradients = (torch.autograd.grad(each, x, upstream)[0] for each in (found, expected))
+        _require_close(next(gradients), next(gradients), 1e-3, "gradients")
 
 
 def _blobs(seed: int, size: tuple[int, int]) -> Image.Image:
