@@ -1,6 +1,7 @@
 """The default method. docs/auto.md explains it, and `fitting/` fits its head."""
 
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from fastuda.data.index import Integers
 from fastuda.loaders.samplers import Sampler, shuffled
 from fastuda.methods import SOURCE, STRONG, Context, Method, Outputs, Stage, Survey, TermOptions, Update
-from fastuda.methods.fitting.neighbours import bank_limit, fit_neighbour_head
+from fastuda.methods.fitting.neighbours import bank_limit, fit_neighbour_head, follow_backbone
 from fastuda.models.fitted_heads import NeighbourHead, sharpen
 from fastuda.runtime.sections import Count, Fraction
 
@@ -90,8 +91,12 @@ class Auto(Method, name="auto"):
 
     def fit(self, survey: Survey) -> None:
         self.fits += 1
-        problem = survey.problem(self.positions())
-        self.context.network.head.load_state_dict(survey.once(lambda: fit_neighbour_head(problem).state_dict()))
+        head, problem = self.context.network.head, survey.problem(self.positions())
+        # A new fit would start from the source again, and lose what the backbone has learnt of the target.
+        fit = (
+            partial(follow_backbone, head) if self.context.starts_trained and self.ceiling >= 0 else fit_neighbour_head
+        )
+        head.load_state_dict(survey.once(lambda: fit(problem).state_dict()))
 
     def fit_modestly(self, survey: Survey) -> None:
         """Training on its own votes makes a backbone agree with them, right or wrong, so confidence may not grow."""

@@ -219,6 +219,18 @@ def test_a_trained_backbone_keeps_its_first_layers_and_its_statistics(toy, tmp_p
     }
 
 
+def test_a_trained_backbone_keeps_its_first_classifier_under_a_new_bank(toy, tmp_path):
+    torch.save(small_cnn().state_dict(), tmp_path / "weights.pt")
+    short, long = (
+        fastuda.train(**toy | {"steps": steps}, weights=tmp_path / "weights.pt", out=tmp_path / str(steps)).model
+        for steps in (1, 12)
+    )
+    first, last = short.network.head.state_dict(), long.network.head.state_dict()
+    same = {name.partition(".")[0] for name in first if torch.equal(first[name], last[name])}
+    assert same >= {"space", "probe", "correction"}
+    assert not same & {"bank", "anchors"}
+
+
 def test_the_final_figures_reuse_the_features_of_the_last_fit(toy, tmp_path, monkeypatch):
     passes, infer = [], embedder.infer
     monkeypatch.setattr(embedder, "infer", lambda *given: passes.append(sum(map(len, given[3]))) or infer(*given))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -67,6 +68,16 @@ class Problem:
     given: Examples | None = None
     classifier: Affine | None = None
 
+    @property
+    def banked(self) -> Tensor:
+        return torch.cat([self.target, self.given.features]) if self.given else self.target
+
+    @property
+    def labels(self) -> Tensor:
+        """Those of the `banked` features."""
+        unknown = torch.full((len(self.target),), UNLABELLED)
+        return torch.cat([unknown, self.given.labels]) if self.given else unknown
+
 
 class _Target(NamedTuple):
     features: Tensor
@@ -78,7 +89,7 @@ class _Target(NamedTuple):
 def fit_neighbour_head(problem: Problem) -> NeighbourHead:
     """Its bank holds the target, and then the labelled images."""
     prior, source, given = NeighbourHead(problem.target.shape[1], problem.classes).eval(), problem.source, problem.given
-    features = torch.cat([problem.target, given.features]) if given else problem.target
+    features = problem.banked
     fit_space(prior, source.features if source else features, features)
     if source:
         source = source._replace(features=_points(prior, source.features))
@@ -87,10 +98,8 @@ def fit_neighbour_head(problem: Problem) -> NeighbourHead:
         _inherit(prior, problem.classifier, features)
     elif source:
         prior.probe.set(*logistic_regression(source))
-    points = _points(prior, features)
-    target = _Target(features, points, Graph.of(normalize(points, dim=1), problem.search))
-    labels = torch.full((len(points),), UNLABELLED)
-    head = _adapted(prior, source, target, labels)
+    target = _linked(prior, features, problem.search)
+    points, head = target.points, _adapted(prior, source, target, torch.full((len(features),), UNLABELLED))
     if not given:
         return head
 
@@ -106,9 +115,19 @@ def fit_neighbour_head(problem: Problem) -> NeighbourHead:
         corrected.probe.set(*probe)
         return _adapted(corrected, source, target, labels)
 
-    labels[len(problem.target) :] = given.labels
-    head = taught(labels)
-    head.shift_trust(_trust_shift(taught, features, labels))
+    head = taught(problem.labels)
+    head.shift_trust(_trust_shift(taught, features, problem.labels))
+    return head
+
+
+@torch.no_grad()
+def follow_backbone(fitted: NeighbourHead, problem: Problem) -> NeighbourHead:
+    """The same classifier, with the anchors and the bank of a backbone that has been trained to serve it."""
+    head = deepcopy(fitted).cpu()
+    if problem.source:
+        _set_anchors(head, problem.source._replace(features=_points(head, problem.source.features)))
+    target = _linked(head, problem.banked, problem.search)
+    head.trust = _trust(head, _fill_bank(head, target, problem.labels), target.graph, problem.labels)
     return head
 
 
@@ -118,6 +137,11 @@ def examine(head: NeighbourHead, features: Tensor) -> Evidence:
 
 def _points(head: NeighbourHead, features: Tensor) -> Tensor:
     return torch.cat([head.points(part) for part in features.split(ROWS_AT_ONCE)])
+
+
+def _linked(head: NeighbourHead, features: Tensor, search: Search) -> _Target:
+    points = _points(head, features)
+    return _Target(features, points, Graph.of(normalize(points, dim=1), search))
 
 
 def _set_anchors(head: NeighbourHead, source: Examples) -> None:
@@ -135,28 +159,38 @@ def _inherit(head: NeighbourHead, classifier: Affine, target: Tensor) -> None:
     head.inherited.set(classifier.weight / shrink, classifier.bias / shrink)
 
 
+def _smoothed(votes: Tensor, graph: Graph, labels: Tensor) -> Tensor:
+    known = (labels != UNLABELLED)[:, None]
+    answers = one_hot(labels[known[:, 0]], votes.shape[1]).float()
+    return graph.smooth(votes.masked_scatter(known, answers), torch.where(known, LABEL_WEIGHT, 1.0))
+
+
 def _adapted(prior: NeighbourHead, source: Examples | None, target: _Target, labels: Tensor) -> NeighbourHead:
     """`source` is in the space of `prior`, which is the head before it has seen the target."""
-    head, (features, points, graph), known = deepcopy(prior), target, (labels != UNLABELLED)[:, None]
-    own_weight, answers = torch.where(known, LABEL_WEIGHT, 1.0), one_hot(labels[known[:, 0]], head.classes).float()
+    head, smooth = deepcopy(prior), partial(_smoothed, graph=target.graph, labels=labels)
+    logits = head.prior_logits(target.features, target.points)
+    head.correction.set(*fit_correction(target.points, logits, smooth, source, head.probe))
+    cues = _fill_bank(head, target, labels)
+    *weights, for_deviation, bias = RELIABILITY if source else RELIABILITY_WITHOUT_SOURCE
+    head.reliability.set(torch.tensor(weights)[:, None], bias + for_deviation * cues[:, 0].std(correction=0))
+    head.trust = _trust(head, cues, target.graph, labels)
+    return head
 
-    def smooth(votes: Tensor) -> Tensor:
-        return graph.smooth(votes.masked_scatter(known, answers), own_weight)
 
-    logits = head.prior_logits(features, points)
-    head.correction.set(*fit_correction(points, logits, smooth, source, head.probe))
+def _fill_bank(head: NeighbourHead, target: _Target, labels: Tensor) -> Tensor:
+    """All of it but the trust. Returns the images' cues."""
+    features, points, graph = target
     head.reserve(len(points))
     head.bank, head.reach = normalize(points, dim=1), graph.reach
-    head.votes = smooth(head.adapted_logits(points, logits).softmax(1))
-
+    head.votes = _smoothed(head.adapted_logits(points, head.prior_logits(features, points)).softmax(1), graph, labels)
     usual = head.examine(features[:ROWS_AT_ONCE])
     head.usual_closeness.copy_(usual.closeness.median())
     head.outlying_from.copy_(OUTLYING * (1 - usual.cues[:, 0]).quantile(USUAL_QUANTILE).clamp_min(LEAST_USUAL_DISTANCE))
-    cues = examine(head, features).cues
-    *weights, for_deviation, bias = RELIABILITY if source else RELIABILITY_WITHOUT_SOURCE
-    head.reliability.set(torch.tensor(weights)[:, None], bias + for_deviation * cues[:, 0].std(correction=0))
-    head.trust = graph.smooth(head.reliability(cues).masked_fill(known, LABEL_TRUST))
-    return head
+    return examine(head, features).cues
+
+
+def _trust(head: NeighbourHead, cues: Tensor, graph: Graph, labels: Tensor) -> Tensor:
+    return graph.smooth(head.reliability(cues).masked_fill((labels != UNLABELLED)[:, None], LABEL_TRUST))
 
 
 def _trust_shift(taught: Callable[[Tensor], NeighbourHead], features: Tensor, labels: Tensor) -> Tensor:
