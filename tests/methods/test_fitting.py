@@ -1,5 +1,7 @@
 """The closed-form fits, on generated features."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -115,6 +117,24 @@ def test_a_correction_that_overturns_most_labels_is_dropped():
 
     assert all(each.any() for each in correction(0.1))
     assert not any(each.any() for each in correction(0.7))
+
+
+def test_a_remote_target_is_not_swallowed_by_the_class_that_the_shift_favours():
+    elsewhere, gains = torch.randn(WIDTH, generator=torch.Generator().manual_seed(99)), []
+    for seed in range(4):
+        problem, truth = domains([30] * 6, seed, shift=0.2, noise=2.5)
+        favoured = problem.source.features[problem.source.labels == 0].mean(0)
+        problem = replace(problem, target=problem.target + 2 * favoured + 3 * elsewhere)
+        head, probe = fit_neighbour_head(problem), fit_probe(problem.source, None, 6)
+        gains.append(accuracy(head, problem, truth) - accuracy(probe, problem, truth))
+    assert min(gains) >= 0
+    assert np.mean(gains) > 0.03
+
+
+def test_a_near_target_may_be_all_of_one_class():
+    for seed in range(4):
+        problem, truth = domains([0, 0, 60, 0, 0, 0], seed, shift=0.3)
+        assert accuracy(fit_neighbour_head(problem), problem, truth) > 0.95
 
 
 SHAPES = {

@@ -29,9 +29,15 @@ RESEMBLANCE_WEIGHT = 0.25
 CUT_WEIGHT = 0.3
 EVEN_LIMIT, EVEN_STEEPNESS = 0.29, 13.4  # at this unevenness, the even prior has half its strength
 
+# These come from the tuning pairs with small backbones at 112 px, and from their targets turned into outlines.
+REMOTE = 0.45  # a squared distance, where the whole source has 1
+SWALLOWED_BELOW = 0.4  # of the labels kept from an even-handed start
+BLAMED_ON_SHIFT = 0.55  # of a class's mean logit
+
 
 class _Solution(NamedTuple):
     merit: float
+    kept: float  # the share of the labels that it started from
     weight: Tensor
     bias: Tensor
 
@@ -56,7 +62,7 @@ def fit_correction(
     resemblance, anchors = probe(first_means), first_means @ whitening  # how much each class looks like each other one
     separation = max(float(anchors.var(0, correction=0).sum()) / USUAL_SEPARATION, 0.01)
 
-    def settle(start: Tensor) -> _Solution | None:
+    def settle(start: Tensor) -> _Solution:
         members = sharpen(smooth(start.softmax(1)))
         for _ in range(ROUNDS):
             counts, sums = members.sum(0), members.T @ target @ whitening
@@ -77,15 +83,17 @@ def fit_correction(
             logits = prior_logits + torch.addmm(bias, target, weight)
             balance = _balance(logits, 1 / (1 + math.exp(EVEN_STEEPNESS * (uneven - EVEN_LIMIT))))
             members = sharpen(smooth((logits + balance).softmax(1)))
-        if (members.argmax(1) == start.argmax(1)).float().mean() < LEAST_KEPT:
-            return None
+        kept = float((members.argmax(1) == start.argmax(1)).float().mean())
         cut = (1 - shares @ cohesion) / (1.01 - shares @ shares)  # as a part of what chance would cut
-        return _Solution(float(shares @ alignment - CUT_WEIGHT * cut), weight, bias + balance)
+        return _Solution(float(shares @ alignment - CUT_WEIGHT * cut), kept, weight, bias + balance)
 
     # A class may be predicted often because it is common, or because the shift favours it. Each start assumes one.
     starts = [prior_logits, prior_logits - prior_logits.mean(0)][: 2 if source else 1]
-    no_correction = _Solution(0, torch.zeros(target.shape[1], classes), torch.zeros(classes))
-    best = max(filter(None, map(settle, starts)), key=lambda solution: solution.merit, default=no_correction)
+    solutions, nothing = list(map(settle, starts)), _Solution(0, 1, torch.zeros_like(anchors.T), torch.zeros(classes))
+    if source and solutions[1].kept < SWALLOWED_BELOW and _common_offset(target - members @ first_means) > REMOTE:
+        # This far from the source, a class that swallows the rest is more often favoured by the shift than common.
+        return nothing.weight, -BLAMED_ON_SHIFT * prior_logits.mean(0)
+    best = max((each for each in solutions if each.kept >= LEAST_KEPT), key=lambda each: each.merit, default=nothing)
     return best.weight, best.bias
 
 
@@ -93,6 +101,12 @@ def unevenness(shares: Tensor) -> float:
     """0 for equal shares, and 1 where one class has everything."""
     divergence = float(torch.xlogy(shares, shares * len(shares)).sum()) / math.log(len(shares))
     return math.sqrt(max(divergence, 0))
+
+
+def _common_offset(residuals: Tensor) -> float:
+    """The squared length of their mean. Only products of different rows count, so a few images' noise adds nothing."""
+    pairs = max(len(residuals) * (len(residuals) - 1), 1)
+    return float(residuals.sum(0).square().sum() - residuals.square().sum()) / pairs
 
 
 def _cohesion(members: Tensor, smooth: Callable[[Tensor], Tensor]) -> Tensor:
