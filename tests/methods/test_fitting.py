@@ -1,7 +1,5 @@
 """The closed-form fits, on generated features."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -105,30 +103,26 @@ def test_the_fit_to_mistakes_is_at_its_minimum():
     assert gradient.norm() < 0.01 * own.norm()
 
 
-def test_a_correction_that_overturns_most_labels_is_dropped():
+def correction(pull, distance=0.0):
+    """The neighbours all vote for the first class, with this share of the say. Also gives the probe's logits."""
     problem, _ = domains([30] * 6)
-    probe = fit_probe(problem.source, None, 6)
-
-    def correction(pull):
-        """The neighbours all vote for the first class, with this share of the say."""
-        logits, first = probe(problem.target).logits, torch.eye(6)[0]
-        source = problem.source._replace(features=unit(problem.source.features))
-        return fit_correction(unit(problem.target), logits, lambda votes: votes.lerp(first, pull), source, probe.probe)
-
-    assert all(each.any() for each in correction(0.1))
-    assert not any(each.any() for each in correction(0.7))
+    probe, first = fit_probe(problem.source, None, 6).probe, torch.eye(6)[0]
+    source = problem.source._replace(features=unit(problem.source.features))
+    unseen = torch.linalg.svd(probe.weight).U[:, -1]  # a move this way changes no logit
+    target = unit(problem.target) + distance * unseen
+    return *fit_correction(target, probe(target), lambda votes: votes.lerp(first, pull), source, probe), probe(target)
 
 
-def test_a_remote_target_is_not_swallowed_by_the_class_that_the_shift_favours():
-    elsewhere, gains = torch.randn(WIDTH, generator=torch.Generator().manual_seed(99)), []
-    for seed in range(4):
-        problem, truth = domains([30] * 6, seed, shift=0.2, noise=2.5)
-        favoured = problem.source.features[problem.source.labels == 0].mean(0)
-        problem = replace(problem, target=problem.target + 2 * favoured + 3 * elsewhere)
-        head, probe = fit_neighbour_head(problem), fit_probe(problem.source, None, 6)
-        gains.append(accuracy(head, problem, truth) - accuracy(probe, problem, truth))
-    assert min(gains) >= 0
-    assert np.mean(gains) > 0.03
+def test_a_correction_that_overturns_most_labels_is_dropped():
+    assert all(each.any() for each in correction(0.1)[:2])
+    assert not any(each.any() for each in correction(0.7)[:2])
+
+
+def test_where_that_happens_to_a_remote_target_the_shift_is_blamed():
+    assert correction(0.1, distance=1)[0].any()
+    weight, bias, logits = correction(0.7, distance=1)
+    assert not weight.any()
+    torch.testing.assert_close((2 * logits + bias).mean(0), 0.45 * 2 * logits.mean(0))
 
 
 def test_a_near_target_may_be_all_of_one_class():

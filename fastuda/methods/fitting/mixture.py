@@ -30,8 +30,8 @@ CUT_WEIGHT = 0.3
 EVEN_LIMIT, EVEN_STEEPNESS = 0.29, 13.4  # at this unevenness, the even prior has half its strength
 
 # These come from the tuning pairs with small backbones at 112 px, and from their targets turned into outlines.
-REMOTE = 0.45  # a squared distance, where the whole source has 1
-SWALLOWED_BELOW = 0.4  # of the labels kept from an even-handed start
+REMOTE = 0.5  # a squared distance, where the whole source has 1
+SWALLOWED_BELOW = (0.7, 0.4)  # of the labels that are kept from each start
 BLAMED_ON_SHIFT = 0.55  # of a class's mean logit
 
 
@@ -90,7 +90,8 @@ def fit_correction(
     # A class may be predicted often because it is common, or because the shift favours it. Each start assumes one.
     starts = [prior_logits, prior_logits - prior_logits.mean(0)][: 2 if source else 1]
     solutions, nothing = list(map(settle, starts)), _Solution(0, 1, torch.zeros_like(anchors.T), torch.zeros(classes))
-    if source and solutions[1].kept < SWALLOWED_BELOW and _common_offset(target - members @ first_means) > REMOTE:
+    swallowed = source and all(each.kept < least for each, least in zip(solutions, SWALLOWED_BELOW, strict=True))
+    if swallowed and _common_offset(target - members @ first_means) > REMOTE:
         # This far from the source, a class that swallows the rest is more often favoured by the shift than common.
         return nothing.weight, -BLAMED_ON_SHIFT * prior_logits.mean(0)
     best = max((each for each in solutions if each.kept >= LEAST_KEPT), key=lambda each: each.merit, default=nothing)
