@@ -7,10 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from fastuda.kernels import shards
 from fastuda.kernels.limits import MIN_NORM, TINY
 from fastuda.runtime.devices import autocast
+
+ROWS_IN_CACHE = 12_288  # a CPU takes a bank in parts of this many rows, whose scores stay in its cache
 
 
 def _widen(value: Any) -> Any:
@@ -72,33 +75,34 @@ def instance_correlation(
 ) -> Tensor:
     count = len(source_bank)
     per_pair = off_diagonal / (count * (count - 1)) if count > 1 else 0.0
-    rows = shards.own_rows(source_bank) if sharded else source_bank
-    scale = 1 / (temperature * torch.linalg.vector_norm(rows, dim=1).clamp_min(MIN_NORM))
-
-    def scores(z: Tensor) -> Tensor:
-        # With the bank on the left, the product takes half as long on a CPU.
-        return (rows @ torch.nn.functional.normalize(z, dim=1, eps=MIN_NORM).T).T * scale
-
+    rows, sides = source_bank, [z_strong, z_neighbors]
+    if sharded:  # each exchange needs the one before, so their order is fixed
+        rows, sides = shards.own_rows(rows), list(map(shards.common, sides))
+    units = [normalize(z, dim=1, eps=MIN_NORM) for z in sides]
+    parts = rows.split(ROWS_IN_CACHE) if rows.is_cpu and not torch.compiler.is_compiling() else [rows]
+    scores = [_scores(units, part, temperature) for part in parts]
+    # log_softmax would need the parts together, and in another layout.
+    log_sums = [torch.stack([each.logsumexp(1) for each in side]).logsumexp(0) for side in zip(*scores, strict=True)]
     if sharded:
-        return _sharded_correlation(
-            scores(shards.common(z_strong)), scores(shards.common(z_neighbors)), count, per_pair
-        )
-    # log_softmax would copy the scores into another layout.
-    a, d = (_unit_exponentials(each - each.logsumexp(1, keepdim=True)) for each in map(scores, (z_strong, z_neighbors)))
-    diagonal = (a * d).sum(0)
-    off_sum = ((a @ a.T) * (d @ d.T)).sum() - diagonal.square().sum()
-    return (1 - diagonal).square().mean() + off_sum * per_pair
+        log_sums = list(shards.common(shards.log_total(torch.stack(log_sums))))
 
+    def sums(strong: Tensor, neighbors: Tensor) -> Tensor:
+        """Both Gram matrices, then the diagonal's share of the loss."""
+        a, d = _unit_exponentials(strong - log_sums[0][:, None]), _unit_exponentials(neighbors - log_sums[1][:, None])
+        diagonal = (a * d).sum(0)
+        own = ((1 - diagonal).square() / count - per_pair * diagonal.square()).sum(0, keepdim=True)
+        return torch.cat([(a @ a.T).flatten(), (d @ d.T).flatten(), own])
 
-def _sharded_correlation(strong: Tensor, neighbors: Tensor, count: int, per_pair: float) -> Tensor:
-    """From this process's columns of the scores. Each exchange needs the one before, so their order is fixed."""
-    log_sums = shards.common(shards.log_total(torch.stack([strong.logsumexp(1), neighbors.logsumexp(1)])))[..., None]
-    a, d = _unit_exponentials(strong - log_sums[0]), _unit_exponentials(neighbors - log_sums[1])
-    diagonal = (a * d).sum(0)
-    own = ((1 - diagonal).square() / count - per_pair * diagonal.square()).sum(0, keepdim=True)
-    totals: Tensor = shards.total(torch.cat([(a @ a.T).flatten(), (d @ d.T).flatten(), own]))
+    totals = torch.stack([sums(*part) for part in scores]).sum(0)
+    totals = shards.total(totals) if sharded else totals
     grams = totals[:-1].view(2, -1)
     return totals[-1] + per_pair * (grams[0] * grams[1]).sum()
+
+
+def _scores(units: list[Tensor], rows: Tensor, temperature: float) -> list[Tensor]:
+    scale = 1 / (temperature * torch.linalg.vector_norm(rows, dim=1).clamp_min(MIN_NORM))
+    # With the bank on the left, the product takes half as long on a CPU.
+    return [(rows @ each.T).T * scale for each in units]
 
 
 @full_precision

@@ -64,6 +64,7 @@ def test_a_batch_of_many_tiles(name, where):
 
 @pytest.mark.parametrize("bank", [1, 2, 64, 65, 700])
 def test_bank_sizes(bank, where, monkeypatch):
+    monkeypatch.setattr("fastuda.losses.plain.ROWS_IN_CACHE", 64)
     if installed("triton"):  # several trips a program, the last one past the end
         monkeypatch.setattr("fastuda.kernels.instance_correlation.PROGRAMS", 4)
     check("instance_correlation", draw("instance_correlation", 9, 256, bank=bank), where, floor=1e-6)

@@ -89,13 +89,13 @@ def fit_correction(
 
     # A class may be predicted often because it is common, or because the shift favours it. Each start assumes one.
     starts = [prior_logits, prior_logits - prior_logits.mean(0)][: 2 if source else 1]
-    solutions, nothing = list(map(settle, starts)), _Solution(0, 1, torch.zeros_like(anchors.T), torch.zeros(classes))
+    solutions, no_weight = list(map(settle, starts)), torch.zeros_like(anchors.T)
     swallowed = source and all(each.kept < least for each, least in zip(solutions, SWALLOWED_BELOW, strict=True))
     if swallowed and _common_offset(target - members @ first_means) > REMOTE:
         # This far from the source, a class that swallows the rest is more often favoured by the shift than common.
-        return nothing.weight, -BLAMED_ON_SHIFT * prior_logits.mean(0)
-    best = max((each for each in solutions if each.kept >= LEAST_KEPT), key=lambda each: each.merit, default=nothing)
-    return best.weight, best.bias
+        return no_weight, -BLAMED_ON_SHIFT * prior_logits.mean(0)
+    best = max((each for each in solutions if each.kept >= LEAST_KEPT), key=lambda each: each.merit, default=None)
+    return (best.weight, best.bias) if best else (no_weight, torch.zeros(classes))
 
 
 def unevenness(shares: Tensor) -> float:
