@@ -25,11 +25,11 @@ LOOPS = {"tuned": "Tuned PyTorch loop", "usual": "Usual PyTorch loop"}
 TITLES = {
     "frozen": "fastuda, frozen",
     "default": "fastuda",
-    "fixed": f"fastuda, {FIXED_STEPS} steps",
     "ncl": "fastuda, `ncl`",
     **LOOPS,
     "earlier-frozen": "Earlier fastuda, frozen",
     "earlier": "Earlier fastuda",
+    "fixed": f"fastuda, {FIXED_STEPS} steps",
 }
 
 # Pairs of seconds and accuracy. The last is the finished model's.
@@ -60,7 +60,7 @@ def draw(races: dict[str, dict[str, Curve]], file: Path) -> None:
     for axes, (title, curves) in zip(figure.subplots(len(races), squeeze=False)[:, 0], races.items(), strict=True):
         for name, curve in curves.items():
             number, label = list(TITLES).index(name), TITLES[name].replace("`", "")
-            style = {"color": f"C{number}", "marker": "oD*s^vPX"[number], "markersize": 8, "markevery": [-1]}
+            style = {"color": f"C{number}", "marker": "oDs^vPX*"[number], "markersize": 8, "markevery": [-1]}
             axes.plot(*zip(*curve, strict=True), linestyle="-" if name in LOOPS else "none", label=label, **style)
         axes.set(xlabel="Seconds from the command, with cold caches", ylabel="Target accuracy, %", title=title)
         axes.set_xlim(left=0)
