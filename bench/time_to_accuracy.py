@@ -20,7 +20,6 @@ from fastuda.runtime.storage import write_json
 FULL = {"backbone": "resnet50.tv_in1k", "image_size": 224}
 QUICK = {"backbone": "resnet18.tv_in1k", "image_size": 112}
 CACHES = ("FASTUDA_CACHE", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
-FIXED_STEPS = 150
 LOOPS = {"tuned": "Tuned PyTorch loop", "usual": "Usual PyTorch loop"}
 TITLES = {
     "frozen": "fastuda, frozen",
@@ -29,7 +28,6 @@ TITLES = {
     **LOOPS,
     "earlier-frozen": "Earlier fastuda, frozen",
     "earlier": "Earlier fastuda",
-    "fixed": f"fastuda, {FIXED_STEPS} steps",
 }
 
 # Pairs of seconds and accuracy. The last is the finished model's.
@@ -38,8 +36,7 @@ Curve = list[list[float]]
 
 def run(name: str, settings: dict[str, Any], steps: int, earlier: Path | None) -> Curve:
     ncl = {"method": "ncl", "steps": steps, "holdout": 0}
-    frozen = {"freeze_backbone": True, "steps": None}
-    own = {"frozen": frozen, "default": {}, "fixed": {"steps": FIXED_STEPS}}.get(name.removeprefix("earlier-"), ncl)
+    own = {"freeze_backbone": True, "steps": None} if name.endswith("frozen") else {} if name == "default" else ncl
     words = [f"--set={key}={value}" for key, value in (settings | own).items() if value is not None]
     with TemporaryDirectory() as scratch:
         out, home = Path(scratch, "out"), earlier if name.startswith("earlier") else ROOT
@@ -60,7 +57,7 @@ def draw(races: dict[str, dict[str, Curve]], file: Path) -> None:
     for axes, (title, curves) in zip(figure.subplots(len(races), squeeze=False)[:, 0], races.items(), strict=True):
         for name, curve in curves.items():
             number, label = list(TITLES).index(name), TITLES[name].replace("`", "")
-            style = {"color": f"C{number}", "marker": "oDs^vPX*"[number], "markersize": 8, "markevery": [-1]}
+            style = {"color": f"C{number}", "marker": "oDs^vPX"[number], "markersize": 8, "markevery": [-1]}
             axes.plot(*zip(*curve, strict=True), linestyle="-" if name in LOOPS else "none", label=label, **style)
         axes.set(xlabel="Seconds from the command, with cold caches", ylabel="Target accuracy, %", title=title)
         axes.set_xlim(left=0)
